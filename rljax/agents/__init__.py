@@ -1,0 +1,49 @@
+"""The learners. Each is a frozen dataclass of its settings."""
+
+from typing import Any
+
+from rljax.agents.actor_critic import ActorCritic
+from rljax.agents.double_q import DoubleQ
+from rljax.agents.dqn import DQN
+from rljax.agents.dyna_q import DynaQ
+from rljax.agents.expected_sarsa import ExpectedSarsa
+from rljax.agents.monte_carlo import MonteCarlo
+from rljax.agents.n_step_sarsa import NStepSarsa
+from rljax.agents.q_learning import QLearning
+from rljax.agents.reinforce import Reinforce
+from rljax.agents.sarsa import Sarsa
+from rljax.agents.sarsa_lambda import SarsaLambda
+from rljax.agents.tabular import QTable, TabularControl
+from rljax.agents.td import TD
+from rljax.errors import unknown
+from rljax.protocol import Agent
+from rljax.settings import configure
+
+__all__ = [
+    "BUILT_IN",
+    "DQN",
+    "TD",
+    "ActorCritic",
+    "DoubleQ",
+    "DynaQ",
+    "ExpectedSarsa",
+    "MonteCarlo",
+    "NStepSarsa",
+    "QLearning",
+    "QTable",
+    "Reinforce",
+    "Sarsa",
+    "SarsaLambda",
+    "TabularControl",
+    "make",
+]
+
+_CONTROL = (Sarsa, QLearning, ExpectedSarsa, DoubleQ, SarsaLambda, NStepSarsa, DynaQ)
+BUILT_IN: dict[str, type[Agent]] = {cls.name: cls for cls in (*_CONTROL, TD, MonteCarlo, Reinforce, ActorCritic, DQN)}
+
+
+def make(name: str, **settings: Any) -> Agent:
+    """A built-in agent by name, with its settings checked."""
+    if name not in BUILT_IN:
+        raise unknown("agent", name, BUILT_IN)
+    return configure(BUILT_IN[name](), settings)

@@ -1,0 +1,176 @@
+"""Deep Q-learning with replay (Mnih et al., 2015), and its usual extensions as options."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import struct
+from jax import lax
+
+from rljax import dqn, n_step, networks, policies, replay, schedules
+from rljax.errors import UsageError
+from rljax.protocol import Agent, Spec
+from rljax.settings import count, flag, fraction, number, one_of, setting, widths
+from rljax.tables import ILLEGAL
+from rljax.transition import Transition
+
+_LEARNING_RATE, _EPSILON_END = 5e-4, 0.05
+_PRIORITY_FLOOR = 1e-3
+
+
+class DQNState(struct.PyTreeNode):
+    params: Any
+    spec: Spec
+    target_params: Any = None
+    opt_state: Any = None
+    buffer: Any = None
+    loss: Any = None
+
+
+class DQN(Agent):
+    """A Q-network trained on replayed transitions. target_period=1 is the lecture's form, with no target network."""
+
+    name = "dqn"
+
+    learning_rate: float = setting(_LEARNING_RATE, number(0), "the optimiser's step size")
+    learning_rate_end: float | None = setting(None, number(0), "if set, learning_rate moves in a straight line to this")
+    learning_rate_steps: int = setting(200_000, count(), "steps that learning_rate takes to reach learning_rate_end")
+    epsilon: float | None = setting(
+        None, fraction, f"a constant rate if given alone; unset, 1 falling to {_EPSILON_END}"
+    )
+    epsilon_end: float | None = setting(None, fraction, "if set, epsilon moves in a straight line to this")
+    epsilon_steps: int = setting(20_000, count(), "steps that epsilon takes to reach epsilon_end")
+    target_period: int = setting(500, count(1), "steps between updates of the target network; 1 is the same as none")
+    target_rate: float = setting(1.0, fraction, "how far each of them moves it: 1 copies, less is Polyak averaging")
+    priority_exponent: float = setting(0.6, fraction, "with prioritised, the power of the error that is the priority")
+    priority_correction: float = setting(0.5, fraction, "with prioritised, the power of the importance weights")
+    hidden: tuple[int, ...] = setting((64, 64), widths, "widths of the hidden layers, as 64x64", static=True)
+    batch_size: int = setting(64, count(1, 2**20), "transitions in each gradient update", static=True)
+    capacity: int = setting(50_000, count(1, replay.MAX_CAPACITY), "transitions that replay holds", static=True)
+    num_envs: int = setting(8, count(1, 2**20), "environments that a run steps together", static=True)
+    warmup: int = setting(1000, count(), "steps before the first gradient update", static=True)
+    train_every: int = setting(4, count(1), "steps between two gradient updates", static=True)
+    n_step: int = setting(1, count(1, 100), "rewards in each target", static=True)
+    double: bool = setting(False, flag, "Double Q targets", static=True)
+    dueling: bool = setting(False, flag, "a dueling head", static=True)
+    prioritised: bool = setting(False, flag, "replay in proportion to the TD error", static=True)
+    loss: str = setting("squared", one_of("squared", "huber"), "squared or huber", static=True)
+    network: nn.Module | None = struct.field(pytree_node=False, default=None)
+    """A Linen module from a batch of observations (one-hot, for numbered states) to `[batch, A]` values."""
+    optimizer: Any = struct.field(pytree_node=False, default=optax.adam)
+    """A function from the learning rate to an Optax optimiser, or an optimiser with a rate of its own."""
+
+    @property
+    def parallel_envs(self) -> int:
+        return self.num_envs
+
+    def check(self, spec: Spec) -> None:
+        for name in ("batch_size", "num_envs"):
+            if getattr(self, name) > self.capacity:
+                raise UsageError(
+                    f"{name} {getattr(self, name):,} is larger than capacity {self.capacity:,}; raise capacity"
+                )
+        rate_is_set = isinstance(self.learning_rate, float) and self.learning_rate != _LEARNING_RATE
+        if not callable(self.optimizer) and (rate_is_set or self.learning_rate_end is not None):
+            raise UsageError("a built optimiser ignores learning_rate; pass a function of it, as optimizer=optax.adam")
+        if self.network is not None and (self.dueling or self.hidden != DQN.hidden):
+            raise UsageError("hidden and dueling shape the built-in network; leave them out when you pass your own")
+
+    def init(self, key: jax.Array, spec: Spec) -> DQNState:
+        obs = jnp.zeros(spec.obs_shape, spec.obs_dtype)
+        q, params = self._network(spec).init_with_output(key, self._inputs(spec, obs[None]))
+        if jnp.shape(q) != (1, spec.num_actions):
+            raise UsageError(
+                f"the network's outputs for one observation have shape {jnp.shape(q)}, but there are "
+                f"{spec.num_actions} actions; it must return [batch, {spec.num_actions}]"
+            )
+        example = Transition(obs, jnp.int32(0), jnp.float32(0), obs, False, False)
+        buffer = replay.init(example, self.capacity, prioritised=self.prioritised)
+        return DQNState(params, spec, params, self._optimizer(0).init(params), buffer, jnp.float32(0))
+
+    def values(self, state: DQNState, obs: Any) -> jax.Array:
+        return self._q(state.spec, state.params, jnp.asarray(obs)[None])[0]
+
+    def learned(self, state: DQNState) -> DQNState:
+        return DQNState(state.params, state.spec)
+
+    def act(self, key: jax.Array, state: DQNState, obs: Any, step: jax.Array) -> jax.Array:
+        start, end = self.epsilon, self.epsilon_end
+        if start is None:
+            start, end = 1.0, _EPSILON_END if end is None else end
+        return policies.epsilon_greedy(
+            key, self.values(state, obs), schedules.ramp(step, start, end, self.epsilon_steps)
+        )
+
+    def update(
+        self, key: jax.Array, state: DQNState, t: Transition, step: jax.Array
+    ) -> tuple[DQNState, dict[str, Any]]:
+        # Gradient update number n falls due at step n * train_every, whatever num_envs is.
+        def learn(number: jax.Array, state: DQNState) -> DQNState:
+            return self._learn(jax.random.fold_in(key, number), state, number * self.train_every)
+
+        first = jnp.maximum(step, self.warmup - 1) // self.train_every + 1
+        state = state.replace(buffer=replay.add(state.buffer, t))
+        state = lax.fori_loop(first, (step + self.num_envs) // self.train_every + 1, learn, state)
+        return state, {"loss": state.loss}
+
+    def _learn(self, key: jax.Array, state: DQNState, step: jax.Array) -> DQNState:
+        due = step // self.target_period > (step - self.train_every) // self.target_period
+        target = optax.incremental_update(state.params, state.target_params, jnp.where(due, self.target_rate, 0))
+        slots, batch, discount, weights = self._sample(key, state.buffer)
+        params, opt_state, loss, errors = dqn.update(
+            state.params,
+            target,
+            state.opt_state,
+            lambda params, obs: self._q(state.spec, params, obs),
+            self._optimizer(step),
+            batch,
+            discount,
+            double=self.double,
+            huber=self.loss == "huber",
+            weights=weights,
+        )
+        buffer = state.buffer
+        if self.prioritised:
+            priorities = (jnp.abs(errors) + _PRIORITY_FLOOR) ** self.priority_exponent
+            buffer = replay.update_priorities(buffer, slots, priorities)
+        return DQNState(params, state.spec, target, opt_state, buffer, loss.astype(jnp.float32))
+
+    def _sample(self, key: jax.Array, buffer: replay.Buffer) -> tuple[jax.Array, Transition, Any, Any]:
+        """A batch's slots, transitions, bootstrap discounts and weights."""
+        weights: Any = 1.0
+        if self.prioritised:
+            _, slots, weights = replay.sample_prioritised(key, buffer, self.batch_size, self.priority_correction)
+        else:
+            slots = replay.uniform_slots(key, buffer, self.batch_size)
+        if self.n_step == 1:
+            return slots, replay.take(buffer, slots), self.discount, weights
+        later, added = replay.later_slots(buffer, slots, self.num_envs * np.arange(self.n_step))
+        batch, discount, _ = jax.vmap(n_step.fold, (0, None, 0))(replay.take(buffer, later), self.discount, added)
+        return slots, batch, discount, weights
+
+    def _optimizer(self, step: Any) -> optax.GradientTransformation:
+        rate = schedules.ramp(step, self.learning_rate, self.learning_rate_end, self.learning_rate_steps)
+        return self.optimizer(rate) if callable(self.optimizer) else self.optimizer
+
+    def _network(self, spec: Spec) -> nn.Module:
+        if self.network is not None:
+            return self.network
+        if len(spec.obs_shape) == 3:
+            return networks.ConvNet(spec.num_actions, self.hidden, self.dueling)
+        return networks.MLP(spec.num_actions, self.hidden, self.dueling, spec.num_states)
+
+    def _inputs(self, spec: Spec, obs: jax.Array) -> jax.Array:
+        if self.network is not None:
+            return obs if spec.num_states is None else jax.nn.one_hot(obs, spec.num_states, dtype=jnp.float32)
+        if spec.obs_range is None:
+            return obs
+        low, high = np.array(spec.obs_range, np.float32)
+        return (2 * obs - (high + low)) / (high - low)
+
+    def _q(self, spec: Spec, params: Any, obs: jax.Array) -> jax.Array:
+        q: Any = self._network(spec).apply(params, self._inputs(spec, obs))
+        return q if spec.legal is None else jnp.where(jnp.asarray(spec.legal)[obs], q, ILLEGAL)

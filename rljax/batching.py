@@ -1,0 +1,43 @@
+"""Helpers that keep code for one run fast when `vmap` makes it many."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+
+T = TypeVar("T")
+
+
+def computed_once(value: T) -> T:
+    """`value`, stored. XLA's CPU backend would otherwise work it out again in every kernel that reads it."""
+    return lax.platform_dependent(value, cpu=lax.optimization_barrier, default=lambda same: same)
+
+
+@jax.custom_batching.custom_vmap
+def in_any_run(flag: jax.Array) -> jax.Array:
+    """`flag`; under `vmap`, whether it holds in any run. A loop on it stays one loop, with no select of its state."""
+    return flag
+
+
+@in_any_run.def_vmap
+def _in_any_run_of_batch(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return in_any_run(jnp.any(flags, axis=0)), False
+
+
+def if_any_run(flag: ArrayLike, change: Callable[[T], T], state: T) -> T:
+    """`change(state)` if `flag` holds in any run. `change` must leave the meaning of the other runs' state alone."""
+    # A loop of at most one turn updates in place, where `lax.cond` copies.
+    start = in_any_run(jnp.asarray(flag)), state
+    return lax.while_loop(lambda loop: loop[0], lambda loop: (jnp.bool_(False), change(loop[1])), start)[1]
+
+
+def select(flag: ArrayLike, chosen: T, otherwise: T) -> T:
+    """`jnp.where` over two pytrees."""
+
+    def leaf(first: Any, second: Any) -> jax.Array:
+        return jnp.where(flag, first, second)
+
+    return jax.tree.map(leaf, chosen, otherwise)

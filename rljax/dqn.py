@@ -1,0 +1,72 @@
+"""DQN's target, loss and gradient step, for a batch of transitions and any network.
+
+`apply(params, obs)` gives `[batch, A]` values. Pass `params` as `target_params` to go without a target network.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+
+from rljax import policies
+from rljax.returns import one_step_return
+from rljax.tables import largest, total
+from rljax.transition import Transition
+
+Apply = Callable[[Any, Any], jax.Array]
+
+
+def targets(
+    params: Any, target_params: Any, apply: Apply, batch: Transition, discount: ArrayLike, double: bool = False
+) -> jax.Array:
+    """y = r + discount * max q(x', .), or r at a terminal state. With `double`, `params` choose the action."""
+    next_q = apply(target_params, batch.next_obs)
+    if double:
+        next_value = policies.v_from_q(next_q, policies.greedy_probs(apply(params, batch.next_obs)))
+    else:
+        next_value = largest(next_q)
+    return jax.lax.stop_gradient(one_step_return(batch.reward, next_value, discount, batch.terminated))
+
+
+def loss(
+    params: Any,
+    target_params: Any,
+    apply: Apply,
+    batch: Transition,
+    discount: ArrayLike,
+    *,
+    double: bool = False,
+    huber: bool = False,
+    weights: ArrayLike = 1.0,
+) -> tuple[jax.Array, jax.Array]:
+    """The mean of (y - q(x, a))^2, or of its Huber loss, and the `[batch]` errors y - q(x, a)."""
+    q = apply(params, batch.obs)
+    chosen = total(jnp.where(jnp.asarray(batch.action)[..., None] == jnp.arange(q.shape[-1]), q, 0))
+    y = targets(params, target_params, apply, batch, discount, double)
+    chex.assert_equal_shape([chosen, y, jnp.asarray(batch.action)])
+    errors = y - chosen
+    losses = weights * (optax.huber_loss(errors) if huber else errors**2)
+    chex.assert_shape(losses, (len(q),))
+    return losses.mean(), errors
+
+
+def update(
+    params: Any,
+    target_params: Any,
+    opt_state: Any,
+    apply: Apply,
+    optimizer: optax.GradientTransformation,
+    batch: Transition,
+    discount: ArrayLike,
+    **options: Any,
+) -> tuple[Any, Any, jax.Array, jax.Array]:
+    """One gradient step on `loss`, which takes the `options`. Returns params, opt_state, the loss and the errors."""
+    (value, errors), grads = jax.value_and_grad(loss, has_aux=True)(
+        params, target_params, apply, batch, discount, **options
+    )
+    changes, opt_state = optimizer.update(grads, opt_state, params)
+    return optax.apply_updates(params, changes), opt_state, value, errors

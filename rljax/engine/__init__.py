@@ -1,0 +1,1 @@
+"""Many runs: stacking, tiles, threads, devices, waves and checkpoints."""

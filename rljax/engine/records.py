@@ -1,0 +1,66 @@
+"""The JSON description of a sweep."""
+
+import dataclasses
+import platform
+from importlib.metadata import version
+from typing import Any
+
+import jax
+import numpy as np
+
+from rljax.engine.design import Design, name_of
+from rljax.engine.groups import Group
+from rljax.envs.grids import Gridworld
+from rljax.fingerprints import describe, digest
+from rljax.protocol import Agent, Env
+from rljax.settings import declared
+
+_PACKAGES = ("rljax-engine", "jax", "jaxlib", "flax", "optax", "numpy", "orbax-checkpoint")
+
+
+def specification(design: Design) -> dict[str, Any]:
+    """All that decides the results. Two sweeps are the same if these are equal."""
+    seeds = design.seeds
+    return {
+        **dataclasses.asdict(design.options),
+        "seeds": len(seeds) if np.array_equal(seeds, np.arange(len(seeds))) else seeds.tolist(),
+        "configurations": design.labels,
+        "pairs": design.pairs.tolist(),
+        "agents": [_agent(agent) for agent in design.agents],
+        "envs": [_env(env) for env in design.envs],
+        "x64": bool(jax.enable_x64.value),
+    }
+
+
+def particulars(
+    groups: list[Group], compile_seconds: float, exact_seconds: float, run_seconds: float
+) -> dict[str, Any]:
+    """How, where and how fast the results were made."""
+    return {
+        "groups": [group.configs.tolist() for group in groups],
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
+        "devices": [f"{device.platform}: {device.device_kind}" for device in jax.devices()],
+        "compile_seconds": compile_seconds,
+        "solve_seconds": exact_seconds,
+        "run_seconds": run_seconds,
+    }
+
+
+def _settings(subject: Env | Agent) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its settings, and those of its other fields that are not at their defaults."""
+    fields = declared(type(subject))
+    others = [field for field in dataclasses.fields(subject) if field.name not in (*fields, "name")]
+    given = {f.name: getattr(subject, f.name) for f in others if getattr(subject, f.name) is not f.default}
+    return {name: describe(getattr(subject, name)) for name in fields}, given
+
+
+def _agent(agent: Agent) -> dict[str, Any]:
+    settings, others = _settings(agent)
+    return {"name": name_of(agent), "settings": settings, "custom": describe(others)}
+
+
+def _env(env: Env) -> dict[str, Any]:
+    settings, others = _settings(env)
+    spec = {field.name: describe(getattr(env.spec, field.name)) for field in dataclasses.fields(env.spec)}
+    layout = {"map": env.rows()} if isinstance(env, Gridworld) else {}
+    return {"name": name_of(env), "settings": settings, "spec": spec, **layout, "digest": digest(others)}

@@ -1,0 +1,45 @@
+"""How many runs go together: for speed, and to fit in memory."""
+
+import jax
+
+from rljax.engine import hardware
+from rljax.engine.programs import Shape
+from rljax.errors import UsageError
+
+_BLOCK_RUNS, _BLOCK_BYTES = 1024, 2**23  # enough runs to hide the cost of a call, and few enough to copy quickly
+
+
+def workers() -> int:
+    """Threads that each drive a block. One is enough to keep accelerators busy."""
+    return max(1, hardware.cores() // jax.local_device_count()) if hardware.on_cpu() else 1
+
+
+def cpu_width(state_bytes: int, is_network: bool) -> int:
+    """The best number of runs for a tile on a CPU, whose tables should stay in cache."""
+    if is_network:
+        return 4
+    return 32 if hardware.FUSES_LOOPS else min(1024, max(64, 2**23 // state_bytes // 64 * 64))
+
+
+def block_shape(runs: int, state_bytes: int, run_bytes: int, is_network: bool, memory: int) -> Shape:
+    """The shape of equal blocks that cover `runs` with little to spare. Each worker's block fits its share of `memory`."""
+    devices = jax.local_device_count()
+    if run_bytes * devices > memory:
+        raise UsageError(
+            f"one run needs {hardware.format_bytes(run_bytes)}, and a device has {hardware.format_bytes(memory / devices)} "
+            "to give; raise --max-memory, or make the run smaller (capacity, hidden, the map)"
+        )
+    lanes = devices * min(workers(), memory // (run_bytes * devices))
+    most = memory // lanes // run_bytes
+    widest = min(most, cpu_width(state_bytes, is_network)) if hardware.on_cpu() else most
+    width = _even_share(runs, lanes, widest)
+    if width > 16:
+        width = min(widest, -(-width // 16) * 16)  # whole vectors
+    deepest = max(1, min(most, _BLOCK_RUNS, _BLOCK_BYTES // state_bytes) // width) if hardware.on_cpu() else 1
+    return Shape(devices * _even_share(-(-runs // width), lanes, deepest), width)
+
+
+def _even_share(items: int, lanes: int, most: int) -> int:
+    """The size, at most `most`, of equal parts of `items` that keep all lanes busy to the end."""
+    rounds = -(-items // (lanes * most))
+    return -(-items // (lanes * rounds))

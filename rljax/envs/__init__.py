@@ -1,0 +1,96 @@
+"""The worlds. Each is a frozen dataclass of its settings and its layout."""
+
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rljax.envs import classic
+from rljax.envs.acrobot import Acrobot
+from rljax.envs.cartpole import CartPole
+from rljax.envs.finite import FiniteEnv
+from rljax.envs.grids import Gridworld
+from rljax.envs.gymnasium_tables import from_gymnasium
+from rljax.envs.gymnax_adapter import from_gymnax
+from rljax.envs.maps import gridworld, load_map, load_maps
+from rljax.envs.mazes import random_maze, random_mazes
+from rljax.envs.mountain_car import MountainCar
+from rljax.errors import UsageError, optional_package, unknown
+from rljax.protocol import Env
+from rljax.settings import configure
+
+__all__ = [
+    "BUILT_IN",
+    "Acrobot",
+    "CartPole",
+    "FiniteEnv",
+    "Gridworld",
+    "MountainCar",
+    "from_gymnasium",
+    "from_gymnax",
+    "from_mdp",
+    "gridworld",
+    "load_map",
+    "load_maps",
+    "make",
+    "random_maze",
+    "random_mazes",
+    "to_gymnasium",
+]
+
+from_mdp = FiniteEnv.from_mdp
+
+
+def _one_random_maze(size: int = 11, seed: int = 0, loops: float = 0.1) -> Gridworld:
+    """A solvable maze, drawn from a seed."""
+    return random_mazes(1, size, seed, loops)[0]
+
+
+BUILT_IN: dict[str, Callable[..., Env]] = {
+    "lecture-grid": classic.lecture_grid,
+    "maze": classic.maze,
+    "cliff-walking": classic.cliff_walking,
+    "windy": classic.windy,
+    "frozen-lake": classic.frozen_lake,
+    "frozen-lake-8x8": classic.frozen_lake_8x8,
+    "four-rooms": classic.four_rooms,
+    "dyna-maze": classic.dyna_maze,
+    "random-walk": classic.random_walk,
+    "maximization-bias": classic.maximization_bias,
+    "random-maze": _one_random_maze,
+    "cartpole": CartPole,
+    "acrobot": Acrobot,
+    "mountain-car": MountainCar,
+}
+
+
+def make(name: str | os.PathLike[str], **settings: Any) -> Env:
+    """A built-in environment, a map file, "gymnasium:ID" or "gymnax:ID", with its settings checked."""
+    name = os.fspath(name)
+    source, _, identifier = name.partition(":")
+    if name in BUILT_IN:
+        options = {key: settings.pop(key) for key in layout_options(name) if key in settings}
+        return configure(BUILT_IN[name](**options).replace(name=name), settings, "env.")
+    if source in ("gymnasium", "gymnax") and identifier:
+        return from_gymnasium(identifier, **settings) if source == "gymnasium" else from_gymnax(identifier, **settings)
+    if os.path.exists(name):
+        return load_map(name, **settings)
+    if Path(name).suffix or os.sep in name:
+        raise UsageError(f"there is no map file {name!r}; check the path")
+    raise unknown("environment", name, BUILT_IN)
+
+
+def layout_options(name: str) -> dict[str, Any]:
+    """What `make` takes for a built-in environment beside its settings, with the defaults."""
+    maker = BUILT_IN.get(name)
+    parameters = inspect.signature(maker).parameters if inspect.isfunction(maker) else {}
+    return {key: parameter.default for key, parameter in parameters.items()}
+
+
+def to_gymnasium(env: Env) -> Any:
+    """`env` as a Gymnasium environment."""
+    optional_package("gymnasium")
+    from rljax.envs.gymnasium_view import GymnasiumView
+
+    return GymnasiumView(env)

@@ -1,0 +1,68 @@
+"""Any finite MDP as an environment."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rljax import keys
+from rljax.errors import UsageError
+from rljax.mdp import MDP
+from rljax.protocol import Env, Outcome, Spec
+from rljax.settings import configure
+from rljax.tables import pick, read
+
+
+class FiniteEnv(Env):
+    """Samples from an MDP's tables. Make one with `from_mdp`."""
+
+    tables: Any
+    starts: Any
+    """The states in which an episode can start."""
+    start_bounds: Any
+    """Their cumulative probabilities; None where they are equally likely."""
+    reward_noise: Any
+    """`[S, A]` standard deviations of normal noise on the rewards, or None."""
+
+    @classmethod
+    def from_mdp(cls, mdp: MDP, reward_noise: Any = None, name: str = "mdp", **settings: Any) -> Self:
+        """`reward_noise` is one standard deviation, or one for each state and action."""
+        mdp = MDP.from_successors(mdp.next_state, mdp.probability, mdp.reward, mdp.terminated, mdp.start, mdp.legal)
+        starts = np.flatnonzero(mdp.start).astype(np.int32)
+        shares, shape = mdp.start[starts], (mdp.num_states, mdp.num_actions)
+        if reward_noise is not None:
+            reward_noise = np.asarray(reward_noise, float)
+            if reward_noise.shape not in ((), shape) or not (np.isfinite(reward_noise) & (reward_noise >= 0)).all():
+                raise UsageError(f"reward_noise must be a number of at least 0, or an array of them of shape {shape}")
+            reward_noise = np.broadcast_to(reward_noise, shape).copy()
+        bounds = None if np.ptp(shares) == 0 else np.cumsum(shares)[:-1]
+        world = cls(name=name, tables=mdp, starts=starts, start_bounds=bounds, reward_noise=reward_noise)
+        return configure(world, settings, "env.")
+
+    @property
+    def spec(self) -> Spec:
+        states, actions, outcomes = self.tables.next_state.shape[-3:]
+        return Spec(actions, states, obs_dtype="int32", num_successors=outcomes, legal=self.tables.legal)
+
+    def reset(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        index: Any = 0
+        if self.start_bounds is not None:
+            index = jnp.searchsorted(self.start_bounds, keys.unit(keys.word(key)), "right", method="scan_unrolled")
+        elif len(self.starts) > 1:
+            index = keys.index_below(keys.word(key), len(self.starts))
+        state = read(self.starts, index)
+        return state, state
+
+    def step(self, key: jax.Array, state: jax.Array, action: jax.Array) -> tuple[jax.Array, Outcome]:
+        noise: Any = 0.0
+        if self.reward_noise is not None:
+            key, noise_key = jax.random.split(key)
+            noise = read(self.reward_noise, state, action) * jax.random.normal(noise_key, dtype=jnp.float32)
+        mdp = self.tables
+        at = state, action, pick(read(mdp.probability, state, action), keys.unit(keys.word(key)))
+        state = read(mdp.next_state, *at)
+        return state, (state, read(mdp.reward, *at) + noise, read(mdp.terminated, *at))
+
+    def mdp(self) -> MDP:
+        return self.tables

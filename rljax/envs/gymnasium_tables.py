@@ -1,0 +1,38 @@
+"""Gymnasium environments that have a transition table, compiled into finite MDPs."""
+
+from typing import Any
+
+from rljax.envs.finite import FiniteEnv
+from rljax.errors import UsageError, optional_package
+from rljax.mdp import MDP
+
+_PASSIVE_WRAPPERS = {"TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics"}
+
+
+def from_gymnasium(env: Any, **settings: Any) -> FiniteEnv:
+    """From a Gymnasium environment or its ID, with its start distribution, action order and time limit."""
+    gymnasium = optional_package("gymnasium")
+    if isinstance(env, str):
+        try:
+            env = gymnasium.make(env)
+        except (gymnasium.error.Error, ImportError) as error:
+            raise UsageError(f"Gymnasium cannot make {env!r}: {' '.join(str(error).split())}") from None
+    core = env.unwrapped
+    name, limits = f"gymnasium:{env.spec.id if env.spec else type(core).__name__}", []
+    if not hasattr(core, "P") or not hasattr(core, "initial_state_distrib"):
+        raise UsageError(
+            f"{name} has no transition table (P and initial_state_distrib), and its Python step cannot be compiled; "
+            "use a built-in or gymnax:ID version of it"
+        )
+    if getattr(core, "fickle_passenger", False):
+        raise UsageError(f"{name}'s table leaves out its fickle passenger; make it with fickle_passenger=False")
+    while env is not core:
+        if type(env).__name__ not in _PASSIVE_WRAPPERS:
+            raise UsageError(
+                f"{name}'s table leaves out what its {type(env).__name__} wrapper does; remove the wrapper"
+            )
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    mdp = MDP.from_outcomes(core.P, core.initial_state_distrib)
+    return FiniteEnv.from_mdp(mdp, name=name, **{"time_limit": min(limits, default=None), **settings})

@@ -1,0 +1,26 @@
+"""The error that a user's mistake raises."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
+
+
+class UsageError(ValueError):
+    """Bad input. The message is one line that names the cause and the mend."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a name that is not among `known`, with the nearest one."""
+    names = sorted(set(known))
+    nearest = get_close_matches(str(name).lower(), names, n=1, cutoff=0.5)
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names)}"
+    return UsageError(f"unknown {kind} {name!r}; {hint}")
+
+
+def optional_package(name: str) -> ModuleType:
+    """Import a package that rljax does not install, or say how to get it."""
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        raise UsageError(f"this needs {name} (no module {error.name!r}); run: pip install {name}") from error

@@ -1,0 +1,99 @@
+"""Cheap random numbers for the training loop.
+
+The loop hands out JAX keys of a kind of its own: a 64-bit Threefry key with a 64-bit counter that has not been hashed
+yet. Making one is free, one that goes unused costs nothing, and drawing a word from one is a single hash. They work
+with `jax.random` like any other key.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.extend.random
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from rljax.batching import computed_once
+
+_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+_BITS, _SPLIT, _FOLD = (np.uint32(use) for use in range(3))
+
+
+@jax.jit
+def threefry(k0: Any, k1: Any, x0: Any, x1: Any) -> tuple[jax.Array, jax.Array]:
+    """Threefry-2x32 with 20 rounds (Salmon et al., 2011), unrolled so that XLA fuses it; JAX's is a loop on a CPU."""
+    schedule = (k0, k1, k0 ^ k1 ^ np.uint32(0x1BD11BDA))
+    x0, x1 = x0 + k0, x1 + k1
+    for injection in range(1, 6):
+        for turn in _ROTATIONS[:4] if injection % 2 else _ROTATIONS[4:]:
+            x0 = x0 + x1
+            x1 = x0 ^ ((x1 << turn) | (x1 >> (32 - turn)))
+        x0, x1 = x0 + schedule[injection % 3], x1 + schedule[(injection + 1) % 3] + np.uint32(injection)
+    return x0, x1
+
+
+def _pack(*words: ArrayLike) -> jax.Array:
+    return jnp.stack(jnp.broadcast_arrays(*(jnp.asarray(word).astype(jnp.uint32) for word in words)), axis=-1)
+
+
+def _counters(shape: tuple[int, ...]) -> jax.Array:
+    return jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+
+
+def _random_bits(data: jax.Array, bit_width: int, shape: tuple[int, ...]) -> jax.Array:
+    low, high = threefry(*data)
+    if shape:
+        low, high = threefry(low, high, _counters(shape), _BITS)
+    if bit_width == 64:
+        return (high.astype(jnp.uint64) << 32) | low.astype(jnp.uint64)
+    return low.astype(f"uint{bit_width}")
+
+
+_DEFERRED = jax.extend.random.define_prng_impl(
+    key_shape=(4,),
+    seed=lambda seed: _pack(0, seed, 0, 0),
+    split=lambda data, shape: _pack(*threefry(*data), _counters(shape), _SPLIT),
+    fold_in=lambda data, message: _pack(*threefry(*data), message, _FOLD),
+    random_bits=_random_bits,
+    name="rljax_deferred_threefry",
+    tag="rljax",
+)
+Stream = tuple[jax.Array, jax.Array]
+"""The two words that fix all of a run's random numbers."""
+
+
+def stream(key: jax.Array) -> Stream:
+    """The stream that an ordinary key stands for."""
+    first, second = jax.random.bits(key, (2,), jnp.uint32)
+    return first, second
+
+
+def key_at(stream: Stream, time: ArrayLike, purpose: ArrayLike) -> jax.Array:
+    """The key for one `purpose` at one `time`. Every pair gives an independent one."""
+    return jax.random.wrap_key_data(_pack(*stream, time, purpose), impl=_DEFERRED)
+
+
+def words(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Random 32-bit words."""
+    return computed_once(jax.random.bits(key, shape, jnp.uint32))
+
+
+def word(key: jax.Array) -> jax.Array:
+    """32 random bits."""
+    return words(key, ())
+
+
+def unit(word: jax.Array) -> jax.Array:
+    """A uniform number in [0, 1) from a word's top 23 bits."""
+    return (word >> 9).astype(jnp.int32).astype(jnp.float32) * 2.0**-23
+
+
+def second_unit(word: jax.Array) -> jax.Array:
+    """Another uniform number from the same word. With `unit` it forms a golden-ratio lattice that fills the square."""
+    return unit(word * np.uint32(0x9E3779B9))
+
+
+def index_below(word: jax.Array, size: ArrayLike) -> jax.Array:
+    """A uniform whole number in [0, size)."""
+    return jax.lax.mulhi(word, jnp.asarray(size).astype(jnp.uint32)).astype(jnp.int32)

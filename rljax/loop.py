@@ -1,0 +1,216 @@
+"""The training loop of one run: episodes, resets, time limits and learning curves."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from rljax import keys
+from rljax.batching import computed_once, in_any_run, select
+from rljax.budget import Budget, EpisodeBudget, StepBudget, make_budget
+from rljax.curves import Metrics, Totals
+from rljax.errors import UsageError
+from rljax.protocol import Agent, Env
+from rljax.settings import configure
+from rljax.transition import Transition
+
+SEGMENT = 1024
+"""The most ticks between two chances to pause. Sums over so few are accurate in float32."""
+_ACT, _STEP, _RESET, _UPDATE, _FIRST_RESET = range(5)
+_PURPOSES = 8
+Probe = Callable[[Any], Any]
+"""Measures an agent's state at the end of each window of the curves."""
+
+
+class Episode(NamedTuple):
+    state: Any
+    obs: Any
+    length: jax.Array
+    reward: jax.Array
+
+
+class Run(NamedTuple):
+    """All that a run needs to carry on, but the tick, which is kept apart so that `vmap` leaves it unbatched."""
+
+    stream: keys.Stream
+    agent: Any
+    episode: Episode
+    totals: Totals
+    probes: Any
+    episodes: Any = None
+    """Under an episode budget, how many have ended."""
+    final_agent: Any = None
+    """Under an episode budget, the agent as it was when the last one ended."""
+
+    @property
+    def outcome(self) -> Any:
+        """The agent's state at the end of the budget."""
+        return self.agent if self.episodes is None else self.final_agent
+
+
+def train(
+    key: jax.Array,
+    env: Env,
+    agent: Agent,
+    steps: int | None = None,
+    *,
+    episodes: int | None = None,
+    points: int | None = None,
+) -> tuple[Any, Metrics]:
+    """Train one agent for a number of `steps` or of `episodes`; `jit` and `vmap` it over `key`, `env` and `agent`.
+
+    Returns the agent's state, and metrics with curves of at most `points` windows.
+    """
+    env, agent = configure(env, {}, "env."), configure(agent, {})
+    check_pair(env, agent)
+    budget = make_budget(env, agent, steps, episodes, points)
+    state, metrics = _train(key, env.replace(name=""), agent, budget)
+    if episodes is not None and not isinstance(metrics.episodes, jax.core.Tracer) and metrics.episodes < episodes:
+        raise UsageError(budget.why_unmet(int(metrics.episodes)))
+    return state, metrics
+
+
+@jax.jit
+def _train(key: jax.Array, env: Env, agent: Agent, budget: Budget) -> tuple[Any, Metrics]:
+    run, _, _ = advance(env, agent, budget, start(key, env, agent, budget), jnp.int32(0), jnp.iinfo(jnp.int32).max)
+    return run.outcome, run.totals.metrics()
+
+
+def check_pair(env: Env, agent: Agent) -> None:
+    """Refuse an agent that cannot learn in `env`."""
+    if agent.tabular and env.spec.num_states is None:
+        names = agent.name or type(agent).__name__, env.name or type(env).__name__
+        raise UsageError("{} is tabular and {} has no numbered states; use dqn, or a finite environment".format(*names))
+    agent.check(env.spec)
+
+
+def start(key: jax.Array, env: Env, agent: Agent, budget: Budget, probe: Probe = lambda state: {}) -> Run:
+    """A run before its first tick."""
+    stream = keys.stream(key)
+    state = _strong(agent.init(jax.random.fold_in(key, 1), env.spec))
+    episode = _each_env(agent, lambda lane: _new_episode(env, keys.key_at(stream, 0, lane + _FIRST_RESET)))
+    info = jax.eval_shape(lambda: _tick(env, agent, stream, state, episode, jnp.int32(0))[-1])
+    probes = jax.tree.map(lambda x: jnp.zeros((budget.points, *x.shape), x.dtype), jax.eval_shape(probe, state))
+    run = Run(stream, state, episode, Totals.empty(budget.points, info), probes)
+    return run if isinstance(budget, StepBudget) else run._replace(episodes=jnp.int32(0), final_agent=state)
+
+
+def advance(
+    env: Env, agent: Agent, budget: Budget, run: Run, tick: jax.Array, segments: Any, probe: Probe = lambda state: {}
+) -> tuple[Run, jax.Array, jax.Array]:
+    """Carry on for at most `segments` segments. Returns the run, the tick, and whether there is more to do."""
+
+    def unfinished(run: Run, tick: jax.Array) -> jax.Array:
+        if isinstance(budget, StepBudget):
+            return tick < budget.edges[-1]
+        wanting = run.episodes < budget.episodes
+        stuck = wanting & (run.episode.length.min() >= budget.patience)
+        return in_any_run(wanting & ~stuck) & (tick < budget.last_tick - SEGMENT)
+
+    def segment(loop: tuple[Run, jax.Array, Any]) -> tuple[Run, jax.Array, Any]:
+        run, tick, left = loop
+        if isinstance(budget, StepBudget):
+            return *_segment_by_steps(env, agent, budget, probe, run, tick), left - 1
+        return *_segment_by_episodes(env, agent, budget, probe, run, tick), left - 1
+
+    run, tick, _ = lax.while_loop(lambda loop: (loop[2] > 0) & unfinished(*loop[:2]), segment, (run, tick, segments))
+    return run, tick, unfinished(run, tick)
+
+
+def _tick(
+    env: Env, agent: Agent, stream: keys.Stream, state: Any, episode: Episode, tick: jax.Array
+) -> tuple[Any, Episode, jax.Array, jax.Array, dict[str, Any]]:
+    """One step in each of the run's environments, then one update. Also gives the returns of episodes that ended."""
+    step = tick * (agent.parallel_envs or 1)
+
+    def interact(lane: Any, episode: Episode) -> tuple[Episode, Transition, jax.Array]:
+        action = agent.act(keys.key_at(stream, tick, lane + _ACT), state, episode.obs, step)
+        action = computed_once(jnp.asarray(action, jnp.int32))
+        moved, (obs, reward, terminated) = env.step(keys.key_at(stream, tick, lane + _STEP), episode.state, action)
+        reward, terminated = jnp.asarray(reward, jnp.float32), jnp.asarray(terminated, bool)
+        after = Episode(moved, obs, episode.length + 1, episode.reward + reward)
+        after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, episode)
+        truncated = (after.length >= env.time_limit) & ~terminated
+        t = Transition(episode.obs, action, reward, after.obs, terminated, truncated)
+        fresh = _new_episode(env, keys.key_at(stream, tick, lane + _RESET))
+        return select(t.ended, fresh, after), t, jnp.where(t.ended, after.reward, 0)
+
+    episode, t, returns = _each_env(agent, interact, episode)
+    state, info = agent.update(keys.key_at(stream, tick, _UPDATE), state, t, step)
+    return state, episode, t.ended, returns, info
+
+
+def _segment_by_steps(
+    env: Env, agent: Agent, budget: StepBudget, probe: Probe, run: Run, tick: jax.Array
+) -> tuple[Run, jax.Array]:
+    window = jnp.sum(budget.edges <= tick, dtype=jnp.int32)
+    ticks = jnp.minimum(SEGMENT, budget.edges[window] - tick)
+
+    def one_tick(tick: jax.Array, loop: tuple[Any, Episode, dict[str, Any]]) -> tuple[Any, Episode, dict[str, Any]]:
+        state, episode, ended, returns, info = _tick(env, agent, run.stream, *loop[:2], tick)
+        seen = {"returns": returns.sum(), "episodes": ended.astype(jnp.float32).sum(), **info}
+        return state, episode, {name: loop[2][name] + jnp.float32(value) for name, value in seen.items()}
+
+    zeros = {name: jnp.float32(0) for name in run.totals.names if name != "steps"}
+    state, episode, sums = lax.fori_loop(tick, tick + ticks, one_tick, (run.agent, run.episode, zeros))
+    lanes = agent.parallel_envs or 1
+    sums = {name: value if name in ("returns", "episodes") else value * lanes for name, value in sums.items()}
+    totals = run.totals.add(run.totals.row({**sums, "steps": ticks * lanes}), window)
+    probes = jax.tree.map(lambda curve, value: curve.at[window].set(value), run.probes, probe(state))
+    return run._replace(agent=state, episode=episode, totals=totals, probes=probes), tick + ticks
+
+
+def _segment_by_episodes(
+    env: Env, agent: Agent, budget: EpisodeBudget, probe: Probe, run: Run, tick: jax.Array
+) -> tuple[Run, jax.Array]:
+    # Runs in a batch reach their budgets at different ticks. Freezing one would cost a select of its whole state at
+    # every tick, so it plays on uncounted, and the loop pauses only to copy the state of a run that has just arrived.
+    end = tick + SEGMENT
+
+    def milestone(episodes: jax.Array) -> jax.Array:
+        return budget.window(episodes) if run.probes else (episodes >= budget.episodes).astype(jnp.int32)
+
+    def until_milestone(loop: tuple[jax.Array, Run, jax.Array]) -> tuple[jax.Array, Run, jax.Array]:
+        tick, run, sums = loop
+        before = milestone(run.episodes)
+
+        def one_tick(loop: tuple[Any, ...]) -> tuple[Any, ...]:
+            tick, episodes, state, episode, sums = loop
+            state, episode, ended, returns, info = _tick(env, agent, run.stream, state, episode, tick)
+            rows = run.totals.row({"returns": returns, "episodes": ended, "steps": 1, **info})
+            earlier = jnp.cumsum(ended) - ended if agent.parallel_envs else 0
+            sums = sums.at[budget.window(episodes + earlier)].add(rows, mode="drop")
+            return tick + 1, episodes + ended.sum(dtype=jnp.int32), state, episode, sums
+
+        tick, episodes, state, episode, sums = lax.while_loop(
+            lambda loop: (loop[0] < end) & ~in_any_run(milestone(loop[1]) > before),
+            one_tick,
+            (tick, run.episodes, run.agent, run.episode, sums),
+        )
+        window = jnp.where(milestone(episodes) > before, before, budget.points)
+        probes = jax.tree.map(lambda curve, value: curve.at[window].set(value, mode="drop"), run.probes, probe(state))
+        final = select(run.episodes < budget.episodes, state, run.final_agent)
+        return tick, Run(run.stream, state, episode, run.totals, probes, episodes, final), sums
+
+    def going(loop: tuple[jax.Array, Run, jax.Array]) -> jax.Array:
+        return (loop[0] < end) & in_any_run(loop[1].episodes < budget.episodes)
+
+    _, run, sums = lax.while_loop(going, until_milestone, (tick, run, jnp.zeros_like(run.totals.high)))
+    return run._replace(totals=run.totals.add(sums)), end
+
+
+def _new_episode(env: Env, key: jax.Array) -> Episode:
+    return Episode(*_strong(env.reset(key)), jnp.int32(0), jnp.float32(0))
+
+
+def _each_env(agent: Agent, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `function` for each of the run's environments, with the number that sets its keys apart."""
+    if agent.parallel_envs is None:
+        return function(0, *arguments)
+    return jax.vmap(function)(_PURPOSES * jnp.arange(agent.parallel_envs), *arguments)
+
+
+def _strong(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf).astype(jnp.result_type(leaf)), tree)

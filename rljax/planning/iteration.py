@@ -1,0 +1,70 @@
+"""Value iteration and policy iteration."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+
+from rljax import policies
+from rljax.mdp import MDP
+from rljax.planning.backups import Lookahead, fold
+from rljax.planning.endless import may_gain_for_ever, safe_actions
+from rljax.planning.evaluation import policy_evaluation
+from rljax.planning.solution import MAX_ITERATIONS, Solution, back_up_until_settled
+
+
+@jax.jit
+def value_iteration(
+    mdp: MDP, discount: ArrayLike, max_iterations: ArrayLike = MAX_ITERATIONS, tolerance: ArrayLike | None = None
+) -> Solution:
+    """v*, q* and every optimal action. It stops when no backup changes a value by more than `tolerance` of its size.
+
+    At discount 1, a state that cannot avoid an endless loss is worth -inf. An endless gain does not converge.
+    """
+    look = Lookahead.of(mdp, discount)
+    safe, _ = safe_actions(look)
+    unbounded = may_gain_for_ever(look, safe)
+    limit = jnp.where(unbounded, 0, max_iterations)
+    v = jnp.where(safe.any(axis=0), 0, -jnp.inf).astype(look.reward.dtype)
+    # Without a discount, backups from 0 can overrate a gain whose cost lies just past the horizon. From the values of
+    # the costs alone they rise to the right answer.
+    costs = look._replace(reward=jnp.minimum(look.reward, 0))
+    v, _, first = back_up_until_settled(costs, v, jnp.where(look.ends.all(), 0, limit), tolerance)
+    v, settled, second = back_up_until_settled(look, v, limit - first, tolerance)
+    return _optimal(mdp, look, v, settled, first + second)
+
+
+@jax.jit
+def policy_iteration(mdp: MDP, discount: ArrayLike, max_iterations: ArrayLike = 1000) -> Solution:
+    """The same answer as `value_iteration`, by evaluating a policy and making it greedy until it stops changing."""
+    look = Lookahead.of(mdp, discount)
+    safe, lossless = safe_actions(look)
+    # The first policy must already avoid every avoidable endless loss, or all its values would tie at -inf.
+    first = jnp.where(lossless.any(axis=0), lossless, jnp.where(safe.any(axis=0), safe, look.reward > -jnp.inf))
+
+    def improve(loop: tuple[Any, ...]) -> tuple[Any, ...]:
+        policy, *_, rounds = loop
+        found = policy_evaluation(mdp, policy, discount)
+        best = _best_actions(look, found.v).T
+        stable = jnp.all(best | (policy == 0), axis=-1, keepdims=True)
+        policy = jnp.where(stable, policy, policies.greedy_probs(found.q))
+        return policy, found.v, stable.all(), found.converged & (found.v < jnp.inf).all(), rounds + 1
+
+    start = policies.normalised(first.T), jnp.zeros(mdp.num_states), jnp.bool_(False), jnp.bool_(False), jnp.int32(0)
+    _, v, stable, converged, rounds = lax.while_loop(lambda loop: ~loop[2] & (loop[4] < max_iterations), improve, start)
+    return _optimal(mdp, look, v, stable & converged & ~may_gain_for_ever(look, safe), rounds)
+
+
+def _best_actions(look: Lookahead, v: jax.Array) -> jax.Array:
+    """`[A, S]` flags of the actions that rounding cannot tell from the best."""
+    q = look.q(v)
+    sizes = look._replace(reward=jnp.abs(look.reward)).q(jnp.abs(v))
+    margin = (1e-9 if v.dtype == jnp.float64 else 2e-6) * jnp.where(jnp.isfinite(sizes), sizes, 0)
+    return (q + margin >= fold(jnp.maximum, q)) & (look.reward > -jnp.inf)
+
+
+def _optimal(mdp: MDP, look: Lookahead, v: jax.Array, converged: jax.Array, iterations: jax.Array) -> Solution:
+    policy = policies.normalised(_best_actions(look, v).T)
+    return Solution(v, look.q(v).T, policy, policies.v_from_q(v, mdp.start), converged, iterations)

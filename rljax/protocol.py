@@ -1,0 +1,116 @@
+"""The two protocols. Each describes one run, without a batch axis."""
+
+import math
+from typing import Any, ClassVar, Self
+
+import jax
+from flax import struct
+
+from rljax import policies
+from rljax.mdp import MDP
+from rljax.settings import MAX_COUNT, count, fraction, setting
+from rljax.transition import Transition
+
+NO_TIME_LIMIT = MAX_COUNT
+Outcome = tuple[Any, jax.Array, jax.Array]
+"""What a step gives: the observation, the reward, and whether the episode terminated."""
+
+
+class Spec(struct.PyTreeNode):
+    """What an agent may know of a world before it acts."""
+
+    num_actions: int = struct.field(pytree_node=False)
+    num_states: int | None = struct.field(pytree_node=False, default=None)
+    """Set where observations are state numbers."""
+    obs_shape: tuple[int, ...] = struct.field(pytree_node=False, default=())
+    obs_dtype: str = struct.field(pytree_node=False, default="float32")
+    obs_range: tuple[tuple[float, ...], tuple[float, ...]] | None = struct.field(pytree_node=False, default=None)
+    """The usual lowest and highest observation. The built-in networks scale this range to [-1, 1]."""
+    num_successors: int | None = struct.field(pytree_node=False, default=None)
+    """The most outcomes that one action can have."""
+    legal: Any = None
+    """`[S, A]` flags, where some states have fewer actions."""
+
+
+def _time_limit(value: Any) -> int:
+    return NO_TIME_LIMIT if value in (None, math.inf) else count(1)(value)
+
+
+def time_limit_setting(default: int = NO_TIME_LIMIT) -> Any:
+    """The `time_limit` field, for an environment that has a default of its own."""
+    return setting(default, _time_limit, "steps after which an episode is cut short; none for no limit")
+
+
+class Env(struct.PyTreeNode, kw_only=True):
+    """A world. It never resets itself, and leaves the time limit to the loop."""
+
+    name: str = struct.field(pytree_node=False, default="")
+    time_limit: int = time_limit_setting()
+
+    @property
+    def spec(self) -> Spec:
+        raise NotImplementedError(f"{type(self).__name__} must define spec")
+
+    def reset(self, key: jax.Array) -> tuple[Any, Any]:
+        """The state and observation that start an episode."""
+        raise NotImplementedError(f"{type(self).__name__} must define reset")
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Outcome]:
+        """The next state, and what the agent sees of the step."""
+        raise NotImplementedError(f"{type(self).__name__} must define step")
+
+    def mdp(self) -> MDP | None:
+        """The world's exact tables, if it has them. They give its runs an exact regret."""
+        return None
+
+    def padded(self, num_states: int) -> Self:
+        """The same world with unreachable states added, if it can have them, so that it can share a batch."""
+        return self
+
+
+class Agent(struct.PyTreeNode, kw_only=True):
+    """A learner. Its fields are its settings; all that it learns is in the state that `init` makes."""
+
+    name: ClassVar[str] = ""
+    tabular: ClassVar[bool] = False
+    """It needs numbered states, and learns the same however many unreachable ones are added."""
+    estimates: ClassVar[str] = "q"
+    """What `values` returns: action values "q", action "preferences", or "v", the value of `followed_policy`."""
+
+    discount: float = setting(0.99, fraction, "weight of the next step's value")
+
+    @property
+    def parallel_envs(self) -> int | None:
+        """With a number, `update` gets that many transitions at once, along a leading axis."""
+        return None
+
+    def check(self, spec: Spec) -> None:
+        """Raise `UsageError` before training if the settings do not suit each other or the world."""
+
+    def init(self, key: jax.Array, spec: Spec) -> Any:
+        """The state of an agent that has learned nothing."""
+        raise NotImplementedError(f"{type(self).__name__} must define init")
+
+    def act(self, key: jax.Array, state: Any, obs: Any, step: jax.Array) -> jax.Array:
+        """The action to take while learning. `step` counts the run's transitions so far."""
+        raise NotImplementedError(f"{type(self).__name__} must define act")
+
+    def update(self, key: jax.Array, state: Any, transition: Transition, step: jax.Array) -> tuple[Any, dict[str, Any]]:
+        """The state after learning from `transition`, and numbers to average into curves, by name."""
+        raise NotImplementedError(f"{type(self).__name__} must define update")
+
+    def values(self, state: Any, obs: Any) -> jax.Array:
+        """What the agent has learned about one observation; see `estimates`."""
+        raise NotImplementedError(f"{type(self).__name__} must define values")
+
+    def exploit(self, key: jax.Array, state: Any, obs: Any) -> jax.Array:
+        """The action to take once learning is over."""
+        return policies.greedy(key, self.values(state, obs))
+
+    def followed_policy(self, spec: Spec) -> jax.Array:
+        """The `[S, A]` probabilities whose value an agent that estimates "v" learns."""
+        raise NotImplementedError(f"{type(self).__name__} must define followed_policy")
+
+    def learned(self, state: Any) -> Any:
+        """The part of `state` that a sweep keeps. `values` must work on it."""
+        return state

@@ -1,0 +1,31 @@
+"""Values that change with the step. Every argument may be traced, so a schedule's ends and length can be swept."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+
+def linear(step: ArrayLike, start: ArrayLike, end: ArrayLike, steps: ArrayLike) -> jax.Array:
+    """A straight line from `start` to `end` over `steps` steps, and `end` from then on."""
+    done = _progress(step, steps)
+    return (1 - done) * start + done * end
+
+
+def exponential(step: ArrayLike, start: ArrayLike, end: ArrayLike, steps: ArrayLike) -> jax.Array:
+    """A constant ratio a step from `start` to `end`, both above zero, and `end` from then on."""
+    done = _progress(step, steps)
+    return start ** (1 - done) * end**done
+
+
+def inverse_time(step: ArrayLike, start: ArrayLike, half_life: ArrayLike) -> jax.Array:
+    """start / (1 + step / half_life), which meets the Robbins-Monro conditions."""
+    return start / (1 + jnp.divide(step, half_life))
+
+
+def ramp(step: ArrayLike, start: ArrayLike, end: ArrayLike | None, steps: ArrayLike) -> ArrayLike:
+    """`linear`, or the constant `start` if there is no `end`."""
+    return start if end is None else linear(step, start, end, steps)
+
+
+def _progress(step: ArrayLike, steps: ArrayLike) -> jax.Array:
+    return jnp.where(jnp.less(step, steps), step / jnp.maximum(steps, 1), 1.0)

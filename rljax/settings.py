@@ -1,0 +1,122 @@
+"""Settings of environments and agents: how they are declared, checked on the host and changed by name."""
+
+import dataclasses
+import functools
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from flax import struct
+
+from rljax.errors import UsageError, unknown
+
+T = TypeVar("T")
+MAX_COUNT = 2**31 - 1
+MAX_FLOAT = float(np.finfo(np.float32).max)
+Check = Callable[[Any], Any]
+"""Returns a value in its plain form, or raises `ValueError` with what the value must be."""
+
+
+def number(low: float = -MAX_FLOAT, high: float = MAX_FLOAT, *, above: bool = False) -> Check:
+    """A finite number from `low` (or `above` it) to `high`."""
+    if high < MAX_FLOAT:
+        wanted = f"a number from {low:g} to {high:g}"
+    else:
+        wanted = "a finite number" + ("" if low == -MAX_FLOAT else f" {'above' if above else 'of at least'} {low:g}")
+
+    def check(value: Any) -> float:
+        real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if not real or not low <= value <= high or (above and value == low):
+            raise ValueError(wanted)
+        return float(value)
+
+    return check
+
+
+def count(low: int = 0, high: int = MAX_COUNT) -> Check:
+    """A whole number from `low` to `high`."""
+
+    def check(value: Any) -> int:
+        real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if not real or not low <= value <= high or value != math.floor(value):
+            raise ValueError(f"a whole number from {low:,} to {high:,}")
+        return int(value)
+
+    return check
+
+
+def one_of(*choices: Any) -> Check:
+    """One of a few values."""
+
+    def check(value: Any) -> Any:
+        if value not in choices:
+            raise ValueError(" or ".join(str(choice).lower() for choice in choices))
+        return choices[choices.index(value)]
+
+    return check
+
+
+def widths(value: Any) -> tuple[int, ...]:
+    """Layer widths: a sequence, one number, or text such as "64x64"."""
+    parts = value if isinstance(value, tuple | list) else str(value).lower().split("x")
+    if not parts or not all(str(part).isdecimal() and 1 <= int(part) <= 65_536 for part in parts):
+        raise ValueError("layer widths from 1 to 65,536, such as 64x64")
+    return tuple(map(int, parts))
+
+
+fraction = number(0, 1)
+positive = number(0, above=True)
+flag = one_of(True, False)
+
+
+def setting(default: Any, check: Check, doc: str, *, static: bool = False) -> Any:
+    """Declare a field that users set and sweep. It is `static` only if it changes a shape or the program."""
+    return struct.field(pytree_node=not static, default=default, metadata={"check": check, "doc": doc})
+
+
+@functools.cache
+def declared(cls: Any) -> dict[str, dataclasses.Field[Any]]:
+    """A class's settings: fields made by `setting`, and any other whose default is a plain number."""
+    fields = dataclasses.fields(cls)
+    return {f.name: f for f in fields if "check" in f.metadata or isinstance(f.default, int | float)}
+
+
+def checked(name: str, value: Any, check: Check) -> Any:
+    """`value` in its plain form, or a `UsageError` that names the setting."""
+    if isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0:
+        value = value.item()
+    try:
+        return check(value)
+    except ValueError as error:
+        raise UsageError(f"{name} must be {error}, not {' '.join(repr(value).split())[:80]}") from None
+
+
+def configure(subject: T, changes: Mapping[str, Any], prefix: str = "") -> T:
+    """A copy of an environment or agent with `changes` made, and every setting that is not traced checked."""
+    fields = declared(type(subject))
+    for name in changes:
+        if name not in fields:
+            raise unknown("setting", prefix + name, [prefix + known for known in fields])
+    values = {}
+    for name, field in fields.items():
+        value = changes[name] if name in changes else getattr(subject, name)
+        unset = value is None and field.default is None
+        if not unset and not isinstance(value, jax.core.Tracer):
+            value = checked(prefix + name, value, field.metadata.get("check") or _check_like(field.default))
+        values[name] = value
+    return dataclasses.replace(subject, **values)  # type: ignore[type-var]
+
+
+def shown(subject: Any, name: str) -> Any:
+    """A setting's value as users write it, fit for a table's cell."""
+    value = getattr(subject, name)
+    if isinstance(value, tuple):
+        return "x".join(map(str, value))
+    return None if name == "time_limit" and value == MAX_COUNT else value
+
+
+def _check_like(default: float) -> Check:
+    return flag if isinstance(default, bool) else count(-MAX_COUNT) if isinstance(default, int) else number()

@@ -1,0 +1,76 @@
+"""Reading and writing tables, and reducing their short rows, in the forms that XLA compiles best."""
+
+import functools
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from rljax.batching import computed_once
+
+ILLEGAL = float(np.finfo(np.float32).min)
+"""The value of an action that a state does not have. No policy takes an action worth this little."""
+
+_LONGEST_UNROLLED = 12  # up to here, a chain of elementwise operations beats a reduction
+
+
+def _at(table: ArrayLike, index: tuple[ArrayLike, ...]) -> Any:
+    # One flat, unsigned index spares XLA a concatenation and the handling of negative numbers.
+    table = jnp.asarray(table)
+    flat = jnp.asarray(index[0])
+    for size, part in zip(table.shape[1:], index[1:], strict=False):
+        flat = flat * size + part
+    return table.reshape(-1, *table.shape[len(index) :]).at[flat.astype(jnp.uint32)]
+
+
+def read(table: ArrayLike, *index: ArrayLike) -> jax.Array:
+    """`table[index]`, for an index that is in range."""
+    return computed_once(_at(table, index).get(mode="promise_in_bounds"))
+
+
+def write(table: ArrayLike, *index: ArrayLike, value: ArrayLike) -> jax.Array:
+    """`table` with `value` at one index that is in range."""
+    value = jnp.asarray(value).astype(jnp.result_type(table))
+    return _at(table, index).set(value, mode="promise_in_bounds", unique_indices=True).reshape(jnp.shape(table))
+
+
+def largest(values: jax.Array) -> jax.Array:
+    """The maximum over the last axis."""
+    if values.shape[-1] > _LONGEST_UNROLLED:
+        return values.max(axis=-1)
+    return functools.reduce(jnp.maximum, _columns(values))
+
+
+def total(values: jax.Array) -> jax.Array:
+    """The sum over the last axis."""
+    if values.shape[-1] > _LONGEST_UNROLLED:
+        return values.sum(axis=-1)
+    return functools.reduce(jnp.add, _columns(values))
+
+
+def entry(values: jax.Array, index: ArrayLike) -> jax.Array:
+    """`values[index]` for a row that has been read already."""
+    if len(values) > _LONGEST_UNROLLED:
+        return values[index]
+    return functools.reduce(lambda found, i: jnp.where(index == i, values[i], found), range(1, len(values)), values[0])
+
+
+def size_class(num_states: int) -> int:
+    """Tables of one class, which spans a factor of four, share a batch: the power of 4 that holds them."""
+    return ((num_states - 1).bit_length() + 1) // 2
+
+
+def pick(weights: jax.Array, uniform: jax.Array) -> jax.Array:
+    """An index drawn in proportion to `weights`, given a `uniform` number in [0, 1). Never one of weight zero."""
+    if weights.shape[-1] > _LONGEST_UNROLLED:
+        sums = jnp.cumsum(weights)
+        return jnp.argmax((sums > uniform * sums[-1]) & (weights > 0)).astype(jnp.int32)
+    *partial_sums, whole = itertools.accumulate(_columns(weights))
+    return sum(((part <= uniform * whole).astype(jnp.int32) for part in partial_sums), jnp.int32(0))
+
+
+def _columns(values: jax.Array) -> list[jax.Array]:
+    return [values[..., column] for column in range(values.shape[-1])]

@@ -1,0 +1,83 @@
+"""Temporal-difference errors and updates, for one transition. `v` is `[S]` and `q` is `[S, A]`."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from rljax import policies
+from rljax.returns import one_step_return
+from rljax.tables import largest, read, write
+from rljax.transition import Transition
+
+
+def td_error(value: ArrayLike, next_value: ArrayLike, t: Transition, discount: ArrayLike) -> jax.Array:
+    """r + discount * next_value - value. Every error below is this one, with its own `next_value`."""
+    chex.assert_rank([value, next_value, t.reward, discount], 0)
+    return one_step_return(t.reward, next_value, discount, t.terminated) - value
+
+
+def td0_error(v: ArrayLike, t: Transition, discount: ArrayLike) -> jax.Array:
+    """r + discount * v(s') - v(s)."""
+    return td_error(read(v, t.obs), read(v, t.next_obs), t, discount)
+
+
+def sarsa_error(q: ArrayLike, t: Transition, next_action: ArrayLike, discount: ArrayLike) -> jax.Array:
+    """r + discount * q(s', a') - q(s, a)."""
+    return td_error(read(q, t.obs, t.action), read(q, t.next_obs, next_action), t, discount)
+
+
+def q_learning_error(q: ArrayLike, t: Transition, discount: ArrayLike) -> jax.Array:
+    """r + discount * max q(s', .) - q(s, a)."""
+    chex.assert_rank(jnp.asarray(q), 2)
+    return td_error(read(q, t.obs, t.action), largest(read(q, t.next_obs)), t, discount)
+
+
+def expected_sarsa_error(q: ArrayLike, t: Transition, next_probs: ArrayLike, discount: ArrayLike) -> jax.Array:
+    """r + discount * sum of pi(a' | s') q(s', a') - q(s, a)."""
+    return td_error(read(q, t.obs, t.action), policies.v_from_q(read(q, t.next_obs), next_probs), t, discount)
+
+
+def double_q_error(pair: ArrayLike, t: Transition, which: ArrayLike, discount: ArrayLike) -> jax.Array:
+    """r + discount * other(s', argmax q(s', .)) - q(s, a), where q is `pair[which]`. Tied actions count equally."""
+    chex.assert_shape(jnp.asarray(pair), (2, None, None))
+    choice = policies.greedy_probs(read(pair, which, t.next_obs))
+    next_value = policies.v_from_q(read(pair, 1 - which, t.next_obs), choice)
+    return td_error(read(pair, which, t.obs, t.action), next_value, t, discount)
+
+
+def nudge(table: ArrayLike, *index: ArrayLike, by: ArrayLike) -> jax.Array:
+    """`table` with `by` added at one index."""
+    table = jnp.asarray(table, jnp.result_type(table, float))
+    return write(table, *index, value=read(table, *index) + by)
+
+
+def td0_update(v: ArrayLike, t: Transition, step_size: ArrayLike, discount: ArrayLike) -> jax.Array:
+    """v(s) += step_size * `td0_error`."""
+    return nudge(v, t.obs, by=step_size * td0_error(v, t, discount))
+
+
+def sarsa_update(
+    q: ArrayLike, t: Transition, next_action: ArrayLike, step_size: ArrayLike, discount: ArrayLike
+) -> jax.Array:
+    """q(s, a) += step_size * `sarsa_error`."""
+    return nudge(q, t.obs, t.action, by=step_size * sarsa_error(q, t, next_action, discount))
+
+
+def q_learning_update(q: ArrayLike, t: Transition, step_size: ArrayLike, discount: ArrayLike) -> jax.Array:
+    """q(s, a) += step_size * `q_learning_error`."""
+    return nudge(q, t.obs, t.action, by=step_size * q_learning_error(q, t, discount))
+
+
+def expected_sarsa_update(
+    q: ArrayLike, t: Transition, next_probs: ArrayLike, step_size: ArrayLike, discount: ArrayLike
+) -> jax.Array:
+    """q(s, a) += step_size * `expected_sarsa_error`."""
+    return nudge(q, t.obs, t.action, by=step_size * expected_sarsa_error(q, t, next_probs, discount))
+
+
+def double_q_update(
+    pair: ArrayLike, t: Transition, which: ArrayLike, step_size: ArrayLike, discount: ArrayLike
+) -> jax.Array:
+    """pair[which](s, a) += step_size * `double_q_error`. `pair` is `[2, S, A]`; toss a coin for `which`."""
+    return nudge(pair, which, t.obs, t.action, by=step_size * double_q_error(pair, t, which, discount))

@@ -1,0 +1,35 @@
+"""Pytrees as flat dicts of plain arrays, which is how they are stored."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+
+def named_arrays(tree: Any) -> dict[str, Any]:
+    """The leaves by their paths, such as "agent.q". A random key becomes its data."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {_name(path): jax.random.key_data(leaf) if _is_key(leaf) else leaf for path, leaf in leaves}
+
+
+def from_named_arrays(template: Any, arrays: Mapping[str, Any]) -> Any:
+    """The inverse of `named_arrays`, for a tree shaped like `template`."""
+
+    def leaf(path: Any, like: Any) -> Any:
+        array = arrays[_name(path)]
+        return jax.random.wrap_key_data(array, dtype=like.dtype) if _is_key(like) else array
+
+    return jax.tree.map_with_path(leaf, template)
+
+
+def byte_size(tree: Any) -> int:
+    """The memory that a tree of arrays, or of their shapes, takes."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

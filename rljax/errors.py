@@ -18,6 +18,11 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     return UsageError(f"unknown {kind} {name!r}; {hint}")
 
 
+def printable(text: object) -> str:
+    """`text` with control characters, which a terminal would obey, spelled out."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+
+
 def optional_package(name: str) -> ModuleType:
     """Import a package that rljax does not install, or say how to get it."""
     try:

@@ -54,7 +54,7 @@ def add(buffer: Buffer, items: Any) -> Buffer:
     storage = {}
     for dtype, stored in buffer.storage.items():
         rows = jnp.hstack([p.reshape(number, math.prod(p.shape[1:])) for p in parts if p.dtype.name == dtype])
-        storage[dtype] = stored.at[slots.astype(jnp.uint32)].set(rows, mode="promise_in_bounds", unique_indices=True)
+        storage[dtype] = stored.at[slots.astype(jnp.uint32)].set(rows, mode="promise_in_bounds")
     size = jnp.minimum(buffer.size, buffer.capacity - number) + number
     buffer = buffer.replace(storage=storage, cursor=_wrapped(buffer, buffer.cursor + number), size=size)
     if buffer.priorities is None or buffer.top_priority is None:

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -28,8 +27,7 @@ def number(low: float = -MAX_FLOAT, high: float = MAX_FLOAT, *, above: bool = Fa
         wanted = "a finite number" + ("" if low == -MAX_FLOAT else f" {'above' if above else 'of at least'} {low:g}")
 
     def check(value: Any) -> float:
-        real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-        if not real or not low <= value <= high or (above and value == low):
+        if not _is_real(value) or not low <= value <= high or (above and value == low):
             raise ValueError(wanted)
         return float(value)
 
@@ -40,8 +38,7 @@ def count(low: int = 0, high: int = MAX_COUNT) -> Check:
     """A whole number from `low` to `high`."""
 
     def check(value: Any) -> int:
-        real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-        if not real or not low <= value <= high or value != math.floor(value):
+        if not _is_real(value) or not low <= value <= high or value != math.floor(value):
             raise ValueError(f"a whole number from {low:,} to {high:,}")
         return int(value)
 
@@ -106,8 +103,9 @@ def configure(subject: T, changes: Mapping[str, Any], prefix: str = "") -> T:
         unset = value is None and field.default is None
         if not unset and not isinstance(value, jax.core.Tracer):
             value = checked(prefix + name, value, field.metadata.get("check") or _check_like(field.default))
-        values[name] = value
-    return dataclasses.replace(subject, **values)  # type: ignore[type-var]
+        if value is not getattr(subject, name):
+            values[name] = value
+    return dataclasses.replace(subject, **values) if values else subject  # type: ignore[type-var]
 
 
 def shown(subject: Any, name: str) -> Any:
@@ -116,6 +114,10 @@ def shown(subject: Any, name: str) -> Any:
     if isinstance(value, tuple):
         return "x".join(map(str, value))
     return None if name == "time_limit" and value == MAX_COUNT else value
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, float | int) and not isinstance(value, bool)
 
 
 def _check_like(default: float) -> Check:

@@ -34,7 +34,8 @@ def read(table: ArrayLike, *index: ArrayLike) -> jax.Array:
 def write(table: ArrayLike, *index: ArrayLike, value: ArrayLike) -> jax.Array:
     """`table` with `value` at one index that is in range."""
     value = jnp.asarray(value).astype(jnp.result_type(table))
-    return _at(table, index).set(value, mode="promise_in_bounds", unique_indices=True).reshape(jnp.shape(table))
+    # Not `unique_indices`: XLA would split the write over CPU threads, and a step would take six times as long.
+    return _at(table, index).set(value, mode="promise_in_bounds").reshape(jnp.shape(table))
 
 
 def largest(values: jax.Array) -> jax.Array:
@@ -51,16 +52,30 @@ def total(values: jax.Array) -> jax.Array:
     return functools.reduce(jnp.add, _columns(values))
 
 
-def entry(values: jax.Array, index: ArrayLike) -> jax.Array:
+def entry(values: jax.Array, *index: ArrayLike) -> jax.Array:
     """`values[index]` for a row that has been read already."""
-    if len(values) > _LONGEST_UNROLLED:
-        return values[index]
-    return functools.reduce(lambda found, i: jnp.where(index == i, values[i], found), range(1, len(values)), values[0])
+    for position in index:
+        values = values[position] if len(values) > _LONGEST_UNROLLED else _chosen(list(values), position)
+    return values
+
+
+def _chosen(options: list[jax.Array], position: ArrayLike) -> jax.Array:
+    return functools.reduce(
+        lambda found, i: jnp.where(position == i, options[i], found), range(1, len(options)), options[0]
+    )
 
 
 def size_class(num_states: int) -> int:
-    """Tables of one class, which spans a factor of four, share a batch: the power of 4 that holds them."""
-    return ((num_states - 1).bit_length() + 1) // 2
+    """Tables of one class share a batch. Class k holds up to 4**k + 4 states, which is a `staggered` size."""
+    return (max(0, num_states - 5).bit_length() + 1) // 2
+
+
+def staggered(num_states: int) -> int:
+    """The next size at which a table of four actions fills an odd number of cache lines.
+
+    At a power of two, the same state of every run in a batch would compete for one set of the cache.
+    """
+    return num_states + (4 - num_states) % 8
 
 
 def pick(weights: jax.Array, uniform: jax.Array) -> jax.Array:

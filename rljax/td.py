@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from rljax import policies
 from rljax.returns import one_step_return
-from rljax.tables import largest, read, write
+from rljax.tables import entry, largest, read, write
 from rljax.transition import Transition
 
 
@@ -24,32 +24,33 @@ def td0_error(v: ArrayLike, t: Transition, discount: ArrayLike) -> jax.Array:
 
 def sarsa_error(q: ArrayLike, t: Transition, next_action: ArrayLike, discount: ArrayLike) -> jax.Array:
     """r + discount * q(s', a') - q(s, a)."""
-    return td_error(read(q, t.obs, t.action), read(q, t.next_obs, next_action), t, discount)
+    return td_error(entry(read(q, t.obs), t.action), entry(read(q, t.next_obs), next_action), t, discount)
 
 
 def q_learning_error(q: ArrayLike, t: Transition, discount: ArrayLike) -> jax.Array:
     """r + discount * max q(s', .) - q(s, a)."""
     chex.assert_rank(jnp.asarray(q), 2)
-    return td_error(read(q, t.obs, t.action), largest(read(q, t.next_obs)), t, discount)
+    return td_error(entry(read(q, t.obs), t.action), largest(read(q, t.next_obs)), t, discount)
 
 
 def expected_sarsa_error(q: ArrayLike, t: Transition, next_probs: ArrayLike, discount: ArrayLike) -> jax.Array:
     """r + discount * sum of pi(a' | s') q(s', a') - q(s, a)."""
-    return td_error(read(q, t.obs, t.action), policies.v_from_q(read(q, t.next_obs), next_probs), t, discount)
+    return td_error(entry(read(q, t.obs), t.action), policies.v_from_q(read(q, t.next_obs), next_probs), t, discount)
 
 
 def double_q_error(pair: ArrayLike, t: Transition, which: ArrayLike, discount: ArrayLike) -> jax.Array:
-    """r + discount * other(s', argmax q(s', .)) - q(s, a), where q is `pair[which]`. Tied actions count equally."""
-    chex.assert_shape(jnp.asarray(pair), (2, None, None))
-    choice = policies.greedy_probs(read(pair, which, t.next_obs))
-    next_value = policies.v_from_q(read(pair, 1 - which, t.next_obs), choice)
-    return td_error(read(pair, which, t.obs, t.action), next_value, t, discount)
+    """r + discount * other(s', argmax q(s', .)) - q(s, a), where q is `pair[:, which]`. Tied actions count equally."""
+    chex.assert_shape(jnp.asarray(pair), (None, 2, None))
+    ahead = read(pair, t.next_obs)
+    next_value = policies.v_from_q(entry(ahead, 1 - which), policies.greedy_probs(entry(ahead, which)))
+    return td_error(entry(read(pair, t.obs), which, t.action), next_value, t, discount)
 
 
 def nudge(table: ArrayLike, *index: ArrayLike, by: ArrayLike) -> jax.Array:
     """`table` with `by` added at one index."""
     table = jnp.asarray(table, jnp.result_type(table, float))
-    return write(table, *index, value=read(table, *index) + by)
+    # An entry is taken from its row, which choosing the action has read already.
+    return write(table, *index, value=entry(read(table, index[0]), *index[1:]) + by)
 
 
 def td0_update(v: ArrayLike, t: Transition, step_size: ArrayLike, discount: ArrayLike) -> jax.Array:
@@ -79,5 +80,5 @@ def expected_sarsa_update(
 def double_q_update(
     pair: ArrayLike, t: Transition, which: ArrayLike, step_size: ArrayLike, discount: ArrayLike
 ) -> jax.Array:
-    """pair[which](s, a) += step_size * `double_q_error`. `pair` is `[2, S, A]`; toss a coin for `which`."""
-    return nudge(pair, which, t.obs, t.action, by=step_size * double_q_error(pair, t, which, discount))
+    """pair[s, which, a] += step_size * `double_q_error`. `pair` is `[S, 2, A]`; toss a coin for `which`."""
+    return nudge(pair, t.obs, which, t.action, by=step_size * double_q_error(pair, t, which, discount))

@@ -17,7 +17,7 @@ class TwoTables(NamedTuple):
 
     @property
     def q(self) -> jax.Array:
-        return self.pair[..., 0, :, :] / 2 + self.pair[..., 1, :, :] / 2
+        return _mean(self.pair)
 
 
 class DoubleQ(TabularControl):
@@ -26,13 +26,17 @@ class DoubleQ(TabularControl):
     name = "double-q"
 
     def init(self, key: jax.Array, spec: Spec) -> TwoTables:
-        return TwoTables(jnp.stack([action_table(spec, self.initial_value)] * 2))
+        return TwoTables(jnp.stack([action_table(spec, self.initial_value)] * 2, axis=1))
 
     def act(self, key: jax.Array, state: TwoTables, obs: jax.Array, step: jax.Array) -> jax.Array:
-        return self.explore(key, read(state.pair, 0, obs) / 2 + read(state.pair, 1, obs) / 2, step)
+        return self.explore(key, _mean(read(state.pair, obs)), step)
 
     def update(
         self, key: jax.Array, state: TwoTables, t: Transition, step: jax.Array
     ) -> tuple[TwoTables, dict[str, Any]]:
         which = (keys.word(key) >> 31).astype(jnp.int32)
         return TwoTables(td.double_q_update(state.pair, t, which, self.step_size_at(step), self.discount)), {}
+
+
+def _mean(pair: jax.Array) -> jax.Array:
+    return pair[..., 0, :] / 2 + pair[..., 1, :] / 2

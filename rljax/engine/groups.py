@@ -11,7 +11,9 @@ import numpy as np
 from rljax.budget import Budget
 from rljax.engine.design import Design
 from rljax.protocol import Agent, Env
-from rljax.tables import size_class
+from rljax.tables import size_class, staggered
+
+_SMALL = 64  # states; the tables of a whole tile fit in the first-level cache
 
 
 class Stack:
@@ -67,12 +69,12 @@ class Group:
 
 def make_groups(design: Design) -> list[Group]:
     """Sort the configurations by the structure of their environment and agent."""
-    as_given = [env.replace(name="") for env in design.envs]
-    versions = {False: as_given, True: _padded(as_given)}
-    env_kinds = {pads: _kinds(envs) for pads, envs in versions.items()}
     agent_kinds = _kinds(design.agents)
     # An array among an agent's settings, such as a policy, fits only the world's true size.
     pads = [agent.tabular and not any(map(np.ndim, jax.tree.leaves(agent))) for agent in design.agents]
+    nameless = [env.replace(name="") for env in design.envs]
+    versions = {padding: _padded(nameless) if padding else nameless for padding in set(pads)}
+    env_kinds = {padding: _kinds(envs) for padding, envs in versions.items()}
     members = defaultdict(list)
     for config, (e, a) in enumerate(design.pairs.tolist()):
         members[env_kinds[pads[a]][e], agent_kinds[a]].append((config, versions[pads[a]][e], design.agents[a]))
@@ -103,6 +105,6 @@ def _padded(envs: list[Env]) -> list[Env]:
     classes = [(type(env), size_class(size)) for env, size in zip(envs, sizes, strict=True)]
     largest: dict[Any, int] = defaultdict(int)
     for kind, size in zip(classes, sizes, strict=True):
-        largest[kind] = max(largest[kind], size)
+        largest[kind] = max(largest[kind], size if size < _SMALL else staggered(size))
     grown = zip(envs, sizes, classes, strict=True)
     return [env if size == largest[kind] else env.padded(largest[kind]) for env, size, kind in grown]

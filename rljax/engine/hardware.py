@@ -37,9 +37,13 @@ def compiler_options() -> dict[str, Any]:
     """Options for one program; they change no global setting."""
     if not on_cpu():
         return {}
-    # Older XLA drops the barriers of `computed_once` before it fuses.
-    barriers = {} if FUSES_LOOPS else {"xla_disable_hlo_passes": "cse_barrier_expander"}
-    return {"xla_cpu_prefer_vector_width": 512, **barriers}
+    # Our own threads keep the cores busy. Older XLA drops the barriers of `computed_once` before it fuses.
+    skipped = ["cpu-parallel-task-assigner", *([] if FUSES_LOOPS else ["cse_barrier_expander"])]
+    return {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_enable_concurrency_optimized_scheduler": False,
+        "xla_disable_hlo_passes": ",".join(skipped),
+    }
 
 
 def host_memory() -> int:

@@ -20,14 +20,17 @@ _PACKAGES = ("rljax-engine", "jax", "jaxlib", "flax", "optax", "numpy", "orbax-c
 
 def specification(design: Design) -> dict[str, Any]:
     """All that decides the results. Two sweeps are the same if these are equal."""
+    return outline(design) | {"agents": list(map(_agent, design.agents)), "envs": list(map(_env, design.envs))}
+
+
+def outline(design: Design) -> dict[str, Any]:
+    """The part of the specification that is quick to make."""
     seeds = design.seeds
     return {
         **dataclasses.asdict(design.options),
         "seeds": len(seeds) if np.array_equal(seeds, np.arange(len(seeds))) else seeds.tolist(),
         "configurations": design.labels,
         "pairs": design.pairs.tolist(),
-        "agents": [_agent(agent) for agent in design.agents],
-        "envs": [_env(env) for env in design.envs],
         "x64": bool(jax.enable_x64.value),
     }
 
@@ -61,6 +64,6 @@ def _agent(agent: Agent) -> dict[str, Any]:
 
 def _env(env: Env) -> dict[str, Any]:
     settings, others = _settings(env)
-    spec = {field.name: describe(getattr(env.spec, field.name)) for field in dataclasses.fields(env.spec)}
+    spec = {field: describe(value) for field, value in vars(env.spec).items()}
     layout = {"map": env.rows()} if isinstance(env, Gridworld) else {}
     return {"name": name_of(env), "settings": settings, "spec": spec, **layout, "digest": digest(others)}

@@ -95,7 +95,8 @@ def sweep(
             training.run(pool, memory, checkpoint_every, progress and hosts.is_lead(), callback)
             seconds = compiled - began, solved - compiled, time.perf_counter() - solved
             record = records.particulars([workload.group for workload in workloads], *seconds)
-            result = Result({"specification": specification(), **record}, training.outputs.arrays, design.agents)
+            record = {"specification": records.outline(design), **record}
+            result = Result(record, training.outputs.arrays, design.agents, specification)
         if folder:
             hosts.from_lead(lambda: result.write(folder))
         return result

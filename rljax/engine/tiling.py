@@ -3,10 +3,13 @@
 import jax
 
 from rljax.engine import hardware
+from rljax.engine.kernels import Arrays
 from rljax.engine.programs import Shape
 from rljax.errors import UsageError
+from rljax.trees import byte_size
 
 _BLOCK_RUNS, _BLOCK_BYTES = 1024, 2**23  # enough runs to hide the cost of a call, and few enough to copy quickly
+_FUSED_BYTES, _UNFUSED_BYTES = 2**18, 2**24
 
 
 def workers() -> int:
@@ -14,14 +17,20 @@ def workers() -> int:
     return max(1, hardware.cores() // jax.local_device_count()) if hardware.on_cpu() else 1
 
 
-def cpu_width(state_bytes: int, is_network: bool) -> int:
-    """The best number of runs for a tile on a CPU, whose tables should stay in cache."""
+def cpu_width(state: Arrays, is_network: bool) -> int:
+    """The best number of runs for a tile on a CPU, given the shapes of one run's state."""
     if is_network:
-        return 4
-    return 32 if hardware.FUSES_LOOPS else min(1024, max(64, 2**23 // state_bytes // 64 * 64))
+        return 1
+    sizes = sorted(map(byte_size, state.values()))
+    if hardware.FUSES_LOOPS:
+        # XLA fuses the loop unless two independent kernels each take `_FUSED_BYTES`, which needs two large tables.
+        fits = [width for width in (32, 16, 8) if width * sizes[-2] < _FUSED_BYTES]
+        if fits:
+            return fits[0]
+    return min(1024, max(64, _UNFUSED_BYTES // sum(sizes) // 64 * 64))
 
 
-def block_shape(runs: int, state_bytes: int, run_bytes: int, is_network: bool, memory: int) -> Shape:
+def block_shape(runs: int, state: Arrays, run_bytes: int, is_network: bool, memory: int) -> Shape:
     """The shape of equal blocks that cover `runs` with little to spare. Each worker's block fits its share of `memory`."""
     devices = jax.local_device_count()
     if run_bytes * devices > memory:
@@ -31,11 +40,11 @@ def block_shape(runs: int, state_bytes: int, run_bytes: int, is_network: bool, m
         )
     lanes = devices * min(workers(), memory // (run_bytes * devices))
     most = memory // lanes // run_bytes
-    widest = min(most, cpu_width(state_bytes, is_network)) if hardware.on_cpu() else most
+    widest = min(most, cpu_width(state, is_network)) if hardware.on_cpu() else most
     width = _even_share(runs, lanes, widest)
     if width > 16:
         width = min(widest, -(-width // 16) * 16)  # whole vectors
-    deepest = max(1, min(most, _BLOCK_RUNS, _BLOCK_BYTES // state_bytes) // width) if hardware.on_cpu() else 1
+    deepest = max(1, min(most, _BLOCK_RUNS, _BLOCK_BYTES // byte_size(state)) // width) if hardware.on_cpu() else 1
     return Shape(devices * _even_share(-(-runs // width), lanes, deepest), width)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,20 @@ from rljax.settings import checked, count
 
 _COLUMNS = ("steps", "episodes", *summary.RETURNS[:2], *summary.ERRORS, "greedy_return", "diverged")
 _ALWAYS_SHOWN = ("regret", "q_error", "greedy_return")
+_MOST_ENVS_APART = 4
 
 
 class Result:
     """Run `i` is row `i` of `runs` and of every curve. `record` has the specification, versions and timings."""
 
-    def __init__(self, record: dict[str, Any], arrays: dict[str, np.ndarray], agents: Sequence[Agent] = ()) -> None:
-        self.record, self._arrays, self._agents = record, arrays, agents
+    def __init__(
+        self,
+        record: dict[str, Any],
+        arrays: dict[str, np.ndarray],
+        agents: Sequence[Agent] = (),
+        full_specification: Callable[[], dict[str, Any]] | None = None,
+    ) -> None:
+        self._record, self._arrays, self._agents, self._full_specification = record, arrays, agents, full_specification
         self._specification = record["specification"]
         seeds = self._specification["seeds"]
         self.seeds: np.ndarray = np.arange(seeds) if isinstance(seeds, int) else np.array(seeds)
@@ -34,6 +41,11 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<Result of {len(self.columns['steps']):,} runs in {len(self.configs):,} configurations>"
+
+    @functools.cached_property
+    def record(self) -> dict[str, Any]:
+        """What `sweep.json` holds. Describing thousands of worlds takes a while, so it waits until it is wanted."""
+        return self._record | ({"specification": self._full_specification()} if self._full_specification else {})
 
     @functools.cached_property
     def configs(self) -> pd.DataFrame:
@@ -63,6 +75,22 @@ class Result:
     def metric(self) -> str:
         """The column that ranks configurations by default."""
         return summary.default_metric(self.columns)
+
+    @property
+    def timings(self) -> dict[str, float]:
+        """Seconds spent to "compile", to "solve" the MDPs, and to "run" and score; after a resume, since then."""
+        return {name: self._record[f"{name}_seconds"] for name in ("compile", "solve", "run")}
+
+    @property
+    def has_many_envs(self) -> bool:
+        """Whether plots and the printed table pool the environments: there are many, all with the same settings."""
+        filled = self.configs.groupby("env", sort=False).count()
+        return len(filled) > _MOST_ENVS_APART and bool((filled.nunique() == 1).all())
+
+    def ranking(self, metric: str | None = None, *, pool_envs: bool = False) -> np.ndarray:
+        """The positions of the rows of `samples`, best first."""
+        metric = metric or self.metric
+        return summary.ranking(summary.scores(self.columns, metric, self.samples(pool_envs).runs), metric)
 
     def samples(self, pool_envs: bool = False) -> summary.Samples:
         """The labels and the run numbers of each configuration, or of each pooled over the environments."""
@@ -99,14 +127,14 @@ class Result:
         row = members.index(config) * len(self.seeds) + seed
         stored = {name: array[row] for name, array in self._section(f"group{number}.agent.").items()}
         settings = trained.described_agent(
-            self._specification["agents"][agent], self._agents[agent] if self._agents else like
+            self.record["specification"]["agents"][agent], self._agents[agent] if self._agents else like
         )
-        return trained.rebuilt(settings, self._specification["envs"][env]["spec"], stored)
+        return trained.rebuilt(settings, self.record["specification"]["envs"][env]["spec"], stored)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the tables, the plot and the arrays to a folder that holds no other results."""
         folder = files.Folder(path)
-        with folder.claimed(self._specification):
+        with folder.claimed(self.record["specification"]):
             self.write(folder)
 
     def write(self, folder: files.Folder) -> None:

@@ -51,6 +51,12 @@ def scores(columns: Mapping[str, np.ndarray], metric: str, runs: np.ndarray) -> 
     return np.where((np.isnan(values) | diverged) & applies, np.inf if metric in ERRORS else -np.inf, values)
 
 
+def ranking(values: np.ndarray, metric: str) -> np.ndarray:
+    """The rows of `scores`, best mean first. Among those that failures make infinite, the fewest failures first."""
+    losses = values if metric in ERRORS else -values
+    return np.lexsort((np.nan_to_num(losses, posinf=0).sum(axis=1), np.isinf(losses).sum(axis=1), losses.mean(axis=1)))
+
+
 def summarise(found: Samples, columns: Mapping[str, np.ndarray], metric: str, confidence: float) -> pd.DataFrame:
     """A row for each row of `found`, best first."""
     values, runs = scores(columns, metric, found.runs), found.runs
@@ -60,8 +66,7 @@ def summarise(found: Samples, columns: Mapping[str, np.ndarray], metric: str, co
             stats.interval(values, statistic, confidence)
         )
     sign = -1 if metric in ERRORS else 1
-    failures = np.isinf(values).sum(axis=1)
-    order = np.lexsort((-sign * np.nan_to_num(values, posinf=0, neginf=0).sum(axis=1), failures, -sign * table["mean"]))
+    order = ranking(values, metric)
     tied = np.zeros(len(table), bool)
     ranked = order[~np.isnan(values[order, 0])]
     worlds = table["env"].to_numpy()[ranked] if "env" in table else np.zeros(len(ranked))

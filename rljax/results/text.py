@@ -6,10 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-
-def printable(text: Any) -> str:
-    """`text` with control characters, which a terminal would obey, spelled out."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+from rljax.errors import printable
 
 
 def cell(value: Any) -> str:

@@ -1,0 +1,51 @@
+"""`rljax list`."""
+
+import inspect
+import textwrap
+from typing import Annotated, Any
+
+from typer import Argument
+
+
+def list_all(
+    name: Annotated[str | None, Argument(help="An environment or agent whose settings to explain.")] = None,
+) -> None:
+    """List the environments and agents, and each one's settings with their defaults."""
+    from rljax import agents, envs
+    from rljax.errors import unknown
+
+    makers: dict[str, Any] = {**envs.BUILT_IN, **agents.BUILT_IN}
+    if name is not None:
+        if name not in makers and not name.startswith(("gymnasium:", "gymnax:")):
+            raise unknown("environment or agent", name, makers)
+        print(f"{name}: {_purpose(makers[name])}" if name in makers else name)
+        for setting, meaning in _settings(name).items():
+            print(f"  {setting:32} {meaning}".rstrip())
+        return
+    for title, names in (("Environments", envs.BUILT_IN), ("Agents", agents.BUILT_IN)):
+        print(title)
+        for each in names:
+            print(f"  {each}: {_purpose(makers[each])}")
+            print(textwrap.fill(" ".join(_settings(each)), 110, initial_indent=" " * 6, subsequent_indent=" " * 6))
+        print()
+    print("--env also takes a map file, a folder of maps, gymnasium:ID and gymnax:ID.")
+    print("`rljax list NAME` explains the settings of one.")
+
+
+def _purpose(maker: Any) -> str:
+    return (inspect.getdoc(maker) or "").partition("\n")[0]
+
+
+def _settings(name: str) -> dict[str, str]:
+    """What each setting means, by NAME=DEFAULT."""
+    from rljax import agents, envs
+    from rljax.settings import declared, shown
+
+    subject, prefix = (agents.make(name), "") if name in agents.BUILT_IN else (envs.make(name), "env.")
+    found = {f"env.{key}={value}": "shapes the world" for key, value in envs.layout_options(name).items()}
+    for key, field in declared(type(subject)).items():
+        value = shown(subject, key)
+        found[f"{prefix}{key}={f'{value:g}' if isinstance(value, float) else str(value).lower()}"] = field.metadata[
+            "doc"
+        ]
+    return found

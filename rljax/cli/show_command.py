@@ -1,0 +1,48 @@
+"""`rljax show`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from rljax.cli import arguments
+from rljax.errors import UsageError, printable
+
+
+def show(
+    folder: Annotated[Path, Argument(help="The --out folder of a finished sweep.")],
+    metric: arguments.Metric = None,
+    top: Annotated[int, Option(min=1, help="Rows of the table.")] = 20,
+    heatmap: Annotated[
+        str | None, Option(metavar="X,Y", help="The heat map's settings. [default: the first two]")
+    ] = None,
+    plots: Annotated[
+        Path | None, Option(help="A folder for the pictures. [default: plots in the sweep's folder]")
+    ] = None,
+) -> None:
+    """Print the summary of a saved sweep, and draw its curves and its sensitivity to each varied setting."""
+    import rljax
+    from rljax.cli.tables import print_summary
+    from rljax.results.folder import writing
+
+    result, target = rljax.load(folder), plots or folder / "plots"
+    varied = [name for name in result.configs.columns[2:] if result.configs[name].nunique() > 1]
+    pair = varied[:2] if heatmap is None else [name.strip() for name in heatmap.split(",")]
+    if heatmap is not None and len(pair) != 2:
+        raise UsageError(f"cannot read --heatmap {heatmap!r}; name two settings, as step_size,epsilon")
+    print_summary(result, metric, top)
+    with writing(target):
+        target.mkdir(parents=True, exist_ok=True)
+
+    def announced(name: str) -> Path:
+        path = target / (re.sub(r"[^\w.-]", "_", name) + ".png")
+        print(f"Drawing {printable(path)}")
+        return path
+
+    for curve in sorted(result.curves.keys() - {"episodes"}):
+        rljax.plots.curves(result, announced(f"curve-{curve}"), curve=curve, metric=metric)
+    for name in varied:
+        rljax.plots.sensitivity(result, name, announced(f"sensitivity-{name}"), metric=metric)
+    if heatmap is not None or (len(pair) == 2 and len(result.configs.dropna(subset=pair))):
+        rljax.plots.heatmap(result, pair[0], pair[1], announced("heatmap"), metric=metric)

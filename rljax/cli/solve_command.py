@@ -1,0 +1,108 @@
+"""`rljax solve`."""
+
+import json
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from rljax.cli import arguments
+from rljax.errors import UsageError, printable, unknown
+
+_WIDEST_PRINTED, _MOST_LISTED = 40, 50
+
+
+def solve(
+    env: Annotated[str, Option(help=arguments.ENV_HELP)],
+    set_: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="discount, or an env. setting.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print start_value, values and policy as JSON.")] = False,
+    plot: Annotated[Path | None, Option(help="Draw the grid's values and policy in this picture file.")] = None,
+    gif: Annotated[Path | None, Option(help="Animate an optimal episode in this GIF file.")] = None,
+    legend: arguments.Legend = None,
+    start: arguments.Start = None,
+    goal: arguments.Goal = None,
+) -> None:
+    """Find the optimal values and actions of a finite world. A folder gives one answer for each map."""
+    settings = arguments.assignments(set_)
+    if several := [name for name, values in settings.items() if len(values) > 1]:
+        raise UsageError(f"solve takes one value of {several[0]}; use `rljax sweep` for several")
+    arguments.use_compilation_cache()
+
+    import rljax
+    from rljax.settings import configure, declared
+
+    worlds = arguments.environments([env], settings, None, legend, start, goal)
+    discount = settings.pop("discount", [0.99])[0]
+    known = ["discount", *(f"env.{name}" for name in declared(type(worlds[0])))]
+    if strange := [name for name in settings if name not in known]:
+        raise unknown("setting", strange[0], known)
+    if len(worlds) > 1 and (plot or gif):
+        raise UsageError("--plot and --gif draw one map; name a file, not a folder")
+    for world in worlds:
+        world = configure(world, {name.removeprefix("env."): values[0] for name, values in settings.items()}, "env.")
+        solution = rljax.planning.solve(world, discount)
+        if plot:
+            rljax.plots.grid(world, solution.v, solution.policy, plot)
+        if gif:
+            rljax.plots.episode_gif(world, _sampler(solution.policy), gif)
+        print(_as_json(world, solution) if as_json else _as_text(world, solution, discount))
+
+
+def _sampler(policy: Any) -> Any:
+    import numpy as np
+
+    generator = np.random.default_rng(0)
+    return lambda state: generator.choice(len(policy[state]), p=policy[state])
+
+
+def _as_json(world: Any, solution: Any) -> str:
+    import numpy as np
+
+    from rljax.envs.grids import FLOOR, START, WALL, Gridworld
+
+    values = [_number(value) for value in solution.v.tolist()]
+    policy = [[action for action, share in enumerate(row) if share] for row in solution.policy.tolist()]
+    if isinstance(world, Gridworld):
+        kinds, width = world.layout.ravel().tolist(), world.layout.shape[1]
+        values = [None if kind == WALL else value for kind, value in zip(kinds, values, strict=True)]
+        policy = [
+            best if kind in (FLOOR, START) else None if kind == WALL else []
+            for kind, best in zip(kinds, policy, strict=True)
+        ]
+        values, policy = (
+            [flat[first : first + width] for first in np.arange(0, len(flat), width)] for flat in (values, policy)
+        )
+    answer = {
+        "env": world.name,
+        "start_value": _number(float(solution.start_value)),
+        "values": values,
+        "policy": policy,
+    }
+    # JSON has no infinity, but every reader takes a number that overflows for one.
+    return "{" + ", ".join(f'"{key}": {_dumped(key, value)}' for key, value in answer.items()) + "}"
+
+
+def _dumped(key: str, value: Any) -> str:
+    return json.dumps(value) if key == "env" else json.dumps(value).replace("Infinity", "1e999")
+
+
+def _number(value: float) -> float:
+    return float(f"{value:.10g}") + 0.0 if math.isfinite(value) else value
+
+
+def _as_text(world: Any, solution: Any, discount: float) -> str:
+    from rljax.envs.grids import Gridworld
+    from rljax.results.grid_text import grid_text
+
+    heading = f"{printable(world.name)}: the start is worth {solution.start_value:.6g} at discount {discount:g}"
+    if isinstance(world, Gridworld):
+        small = world.layout.shape[1] <= _WIDEST_PRINTED and world.layout.size <= _WIDEST_PRINTED**2
+        body = grid_text(world, solution.v, solution.policy) if small else "Too large to print; use --plot or --json."
+        return f"{heading}\n\n{body}"
+    rows = enumerate(zip(solution.v[:_MOST_LISTED], solution.policy, strict=False))
+    lines = [f"{state:5} {value:12.6g}  {', '.join(map(str, best.nonzero()[0]))}" for state, (value, best) in rows]
+    more = [f"... and {len(solution.v) - _MOST_LISTED:,} more; use --json"] if len(solution.v) > _MOST_LISTED else []
+    return "\n".join([heading, "", "state        value  best actions", *lines, *more])

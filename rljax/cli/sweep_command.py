@@ -1,0 +1,123 @@
+"""`rljax sweep`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from rljax.cli import arguments
+from rljax.cli.sweep_file import read_sweep_file, searched
+from rljax.errors import UsageError, printable, unknown
+
+_DEFAULT_STEPS = 50_000
+
+
+def sweep(
+    file: Annotated[Path | None, Argument(help="A TOML file of these options; those given here override it.")] = None,
+    env: Annotated[list[str] | None, Option(help=arguments.ENV_HELP + " Repeatable.")] = None,
+    agent: Annotated[list[str] | None, Option(help="A name from `rljax list`. Repeatable.")] = None,
+    set_: Annotated[list[str] | None, Option("--set", metavar="NAME=A,B", help="Values to cross. Repeatable.")] = None,
+    seeds: Annotated[int | None, Option(help="Runs of each configuration. [default: 1]")] = None,
+    steps: Annotated[int | None, Option(help=f"Steps of each run. [default: {_DEFAULT_STEPS}]")] = None,
+    episodes: Annotated[int | None, Option(help="Episodes of each run, in place of steps.")] = None,
+    out: Annotated[Path | None, Option(help="A folder for checkpoints and results. The same command resumes.")] = None,
+    search: Annotated[
+        list[str] | None, Option(metavar="NAME=log:LOW:HIGH", help="A range or choices to draw from.")
+    ] = None,
+    samples: Annotated[int | None, Option(help="Configurations that a search draws. [default: 32]")] = None,
+    method: Annotated[str | None, Option(help="How it draws: sobol or random. [default: sobol]")] = None,
+    search_seed: Annotated[int | None, Option(help="The seed of its draws. [default: 0]")] = None,
+    mazes: Annotated[int | None, Option(help="How many mazes --env random-maze stands for.")] = None,
+    legend: arguments.Legend = None,
+    start: arguments.Start = None,
+    goal: arguments.Goal = None,
+    metric: arguments.Metric = None,
+    points: Annotated[int | None, Option(help="Points on each curve. [default: 100 by step, 500 by episode]")] = None,
+    exact: Annotated[bool | None, Option(help="Score runs in finite MDPs exactly. [default: exact]")] = None,
+    regret_curve: Annotated[bool | None, Option(help="Track the exact regret over training.")] = None,
+    eval_episodes: Annotated[
+        int | None, Option(help="Episodes behind greedy_return. [default: 16, or 0 if finite]")
+    ] = None,
+    keep_agents: Annotated[bool | None, Option(help="Store the trained agents. [default: keep-agents]")] = None,
+    checkpoint_every: Annotated[float | None, Option(metavar="SECONDS", help="With --out. [default: 60]")] = None,
+    max_memory: Annotated[str | None, Option(metavar="SIZE", help="What runs in progress may take, as 2GiB.")] = None,
+    distributed: Annotated[bool, Option("--distributed", help="Join the hosts of a SLURM job or a TPU pod.")] = False,
+    coordinator: Annotated[str | None, Option(metavar="HOST:PORT", help="Join several hosts by hand.")] = None,
+    num_processes: Annotated[int | None, Option(help="With --coordinator: how many there are.")] = None,
+    process_id: Annotated[int | None, Option(help="With --coordinator: which this is, from 0.")] = None,
+    quiet: Annotated[bool, Option("--quiet", help="Show no progress.")] = False,
+) -> None:
+    """Train every environment x agent x choice of settings x seed, and rank the configurations."""
+    given = {name: value for name, value in locals().items() if value is not None and name not in _NOT_IN_FILES}
+    options = _merged(
+        file, given, {"set": arguments.assignments(set_), "search": arguments.assignments(search, "--search")}
+    )
+    if distributed or (coordinator, num_processes, process_id) != (None, None, None):
+        _join_hosts(coordinator, num_processes, process_id, distributed)
+    arguments.use_compilation_cache()
+
+    import jax
+
+    import rljax
+    from rljax.cli.tables import print_summary
+    from rljax.results.summary import ERRORS, RETURNS
+
+    metric, vary, out = options.pop("metric", None), options.pop("set"), options.get("out")
+    if metric is not None and metric not in RETURNS + ERRORS:
+        raise unknown("metric", metric, RETURNS + ERRORS)
+    placing = [options.pop(name, None) for name in ("mazes", "legend", "start", "goal")]
+    worlds = arguments.environments(options.pop("env"), vary, *placing)
+    try:
+        result = rljax.sweep(worlds, options.pop("agent"), vary=vary, progress=not quiet, **options)
+    except KeyboardInterrupt:
+        print("rljax: interrupted" + ("; the same command carries on" if out else ""), file=sys.stderr)
+        raise SystemExit(130) from None
+    if jax.process_index() == 0:
+        print_summary(result, metric)
+        if out:
+            print(f"Saved in {printable(out)}: runs.csv, summary.csv, curves.png")
+
+
+_NOT_IN_FILES = ("file", "set_", "search", "distributed", "coordinator", "num_processes", "process_id", "quiet")
+
+
+def _merged(file: Path | None, given: dict[str, Any], tables: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """The file's options under the command line's, with any search drawn."""
+    options = {} if file is None else read_sweep_file(file)
+    if file is not None and "env" in options:
+        from rljax.envs import BUILT_IN
+
+        beside = {name: os.path.join(file.parent, name) for name in options["env"] if name not in BUILT_IN}
+        options["env"] = [beside[name] if os.path.exists(beside.get(name, "")) else name for name in options["env"]]
+    if given.keys() & {"steps", "episodes"}:
+        options = {name: value for name, value in options.items() if name not in ("steps", "episodes")}
+    options |= given | {name: options.get(name, {}) | table for name, table in tables.items()}
+    for name in ("env", "agent"):
+        if not options.get(name):
+            raise UsageError(f"no --{name} is given; see `rljax list` for the names")
+    if "episodes" not in options:
+        options.setdefault("steps", _DEFAULT_STEPS)
+    axes, how = options.pop("search"), {n: options.pop(n) for n in ("samples", "method", "search_seed") if n in options}
+    if (how and not axes) or (axes and "configs" in options):
+        raise UsageError(
+            "--samples, --method and --search-seed go with --search, and --search does not go with configs"
+        )
+    return options | ({"configs": searched(axes, **how)} if axes else {})
+
+
+def _join_hosts(coordinator: str | None, num_processes: int | None, process_id: int | None, detect: bool) -> None:
+    import jax
+
+    by_hand = coordinator is not None and num_processes is not None and process_id in range(num_processes)
+    if not detect and not by_hand:
+        raise UsageError("give --coordinator HOST:PORT, --num-processes N and a --process-id from 0 to N - 1 together")
+    # JAX's preemption service would take SIGTERM, which the sweep needs for its last checkpoint.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(coordinator, num_processes, process_id)
+    except ValueError as error:
+        raise UsageError(
+            f"no cluster was detected ({error}); give --coordinator, --num-processes, --process-id"
+        ) from None

@@ -1,0 +1,8 @@
+"""Pictures. Each function returns its Matplotlib figure, and writes it to `path` if given one. None needs a screen."""
+
+from rljax.plots.episodes import episode_gif
+from rljax.plots.grids import grid
+from rljax.plots.learning import curves
+from rljax.plots.settings import heatmap, sensitivity
+
+__all__ = ["curves", "episode_gif", "grid", "heatmap", "sensitivity"]

@@ -17,7 +17,7 @@ from rljax.settings import count, flag, fraction, number, one_of, setting, width
 from rljax.tables import ILLEGAL
 from rljax.transition import Transition
 
-_LEARNING_RATE, _EPSILON_END = 5e-4, 0.05
+_LEARNING_RATE, _EPSILON_END = 5e-4, 0.1
 _PRIORITY_FLOOR = 1e-3
 
 

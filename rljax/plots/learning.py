@@ -80,7 +80,7 @@ def _mean_and_margin(values: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, 
 
 def _zoom_past_the_start(axes: Axes, means: np.ndarray) -> None:
     """The first few windows can be a hundred times worse than the rest, and would flatten all that follows."""
-    later = means[:, means.shape[1] // 20 :]
+    later = means[:, means.shape[1] // 10 :]
     later, whole = later[np.isfinite(later)], means[np.isfinite(means)]
     if later.size and 0 < 3 * np.ptp(later) < np.ptp(whole):
         room = 0.6 * np.ptp(later)

@@ -1,0 +1,5 @@
+"""`python -m rljax`."""
+
+from rljax.cli import main
+
+main()

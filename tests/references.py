@@ -1,0 +1,39 @@
+"""Plain NumPy answers that share no code with rljax."""
+
+import numpy as np
+
+
+def outcomes_of(mdp):
+    """An MDP's tables in Gymnasium's form: P[s][a] = [(probability, next state, reward, terminated), ...]."""
+    columns = [np.asarray(table).tolist() for table in (mdp.probability, mdp.next_state, mdp.reward, mdp.terminated)]
+    return [[list(zip(*cell, strict=True)) for cell in zip(*row, strict=True)] for row in zip(*columns, strict=True)]
+
+
+def dense(table):
+    """The [S, A, S] probabilities of going on, and the [S, A] expected rewards."""
+    onward, rewards = np.zeros((len(table), len(table[0]), len(table))), np.zeros((len(table), len(table[0])))
+    for s, a in np.ndindex(rewards.shape):
+        for probability, successor, reward, terminated in table[s][a]:
+            onward[s, a, successor] += probability * (not terminated)
+            rewards[s, a] += probability * reward
+    return onward, rewards
+
+
+def policy_values(table, policy, discount):
+    onward, rewards = dense(table)
+    chain = np.einsum("sa,sat->st", policy, onward)
+    return np.linalg.solve(np.eye(len(chain)) - discount * chain, (policy * rewards).sum(axis=1))
+
+
+def optimal_q(table, discount):
+    """By policy iteration, for a discount below 1."""
+    onward, rewards = dense(table)
+    q = rewards
+    for _ in range(60):
+        q = rewards + discount * onward @ policy_values(table, np.eye(q.shape[1])[q.argmax(axis=1)], discount)
+    return q
+
+
+def greedy(q):
+    best = q == q.max(axis=1, keepdims=True)
+    return best / best.sum(axis=1, keepdims=True)

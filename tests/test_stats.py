@@ -1,0 +1,89 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+from numpy.testing import assert_allclose
+
+from rljax import Result, UsageError, plots, search, stats
+
+GENERATOR = np.random.default_rng(0)
+
+
+def made_up(configurations, returns, **columns):
+    """A result whose `[configurations, seeds]` final returns are given."""
+    returns = np.array(returns, float)
+    filled = {"steps": 10, "episodes": 1, "mean_return": returns, "final_return": returns, "diverged": False, **columns}
+    arrays = {f"column.{name}": np.broadcast_to(values, returns.shape).ravel() for name, values in filled.items()}
+    labels = {"env": ["world"] * len(returns), "agent": ["learner"] * len(returns), **configurations}
+    specification = {"seeds": returns.shape[1], "steps": 10, "configurations": labels}
+    return Result({"specification": specification}, {**arrays, "curve.return": returns.reshape(-1, 1) * np.arange(10)})
+
+
+def test_estimates_and_intervals_agree_with_scipy():
+    samples = np.random.default_rng(1).exponential(size=203)
+    functions = {"mean": np.mean, "median": np.median, "iqm": lambda x, axis=-1: scipy.stats.trim_mean(x, 0.25, axis)}
+    for name, function in functions.items():
+        theirs = scipy.stats.bootstrap([samples], function, method="percentile", rng=0).confidence_interval
+        estimate, *bounds = stats.interval(samples, name)
+        assert estimate == pytest.approx(function(samples))
+        assert_allclose(bounds, theirs, rtol=0.04)
+
+
+@pytest.mark.parametrize("statistic", ["mean", "median", "iqm"])
+@pytest.mark.parametrize(("size", "trials"), [(10, 3000), (64, 3000), (3000, 600)])
+def test_intervals_cover_the_truth_95_times_in_100(statistic, size, trials):
+    _, low, high = stats.interval(np.random.default_rng(size).normal(3, 2, (trials, size)), statistic)
+    assert np.mean((low <= 3) & (high >= 3)) == pytest.approx(0.95, abs=0.03)
+
+
+def test_pairing_finds_a_difference_that_the_seeds_noise_would_hide():
+    noise = np.random.default_rng(2).normal(0, [[10], [0.1], [0.1], [0.1]], (4, 30))
+    result = made_up({"rate": [1, 2, 3]}, noise[0] + noise[1:] + [[0], [1], [1]])
+    assert_allclose(result.compare({"rate": 2}, {"rate": 1}), [1, 0.95, 1.05], atol=0.06)
+    assert result.summary().set_index("rate")["tied_with_best"].to_dict() == {1: False, 2: True, 3: True}
+    with pytest.raises(UsageError, match="matches 3 configurations"):
+        result.compare({"agent": "learner"}, {"rate": 1})
+
+
+def test_among_equal_configurations_few_are_called_worse():
+    trials = np.random.default_rng(3).normal(size=(100, 50, 16))
+    assert np.mean([stats.tied_with_best(scores, scores.mean(axis=1).argmax())[0] for scores in trials]) >= 0.95
+
+
+def test_failed_runs_are_counted_and_never_help():
+    returns = [[1, 1, 1, 1], [9, 9, 9, np.nan], [9, 9, 9, 9]]
+    diverged, regret = np.arange(12).reshape(3, 4) >= 10, [[0, 0, 0, 1], [0, 0, np.inf, 0], [0, 0, np.nan, np.nan]]
+    result = made_up({"rate": [1, 2, 3]}, returns, diverged=diverged, regret=regret)
+    expected = {"rate": [1, 2, 3], "mean": [1, -np.inf, -np.inf], "median": [1, 9, -np.inf], "diverged": [0, 0, 2]}
+    expected |= {"no_episode": [0, 1, 0], "optimal": [0.75, 0.75, 0.5], "regret": [0.25, np.inf, np.inf]}
+    assert result.summary()[list(expected)].to_dict("list") == expected
+    assert result.summary("regret")["rate"].tolist() == [1, 2, 3]
+
+
+def test_environments_can_be_pooled():
+    result = made_up({"env": list("aabb"), "rate": [1, 2, 1, 2]}, [[1], [5], [3], [9]])
+    assert result.summary(pool_envs=True)[["rate", "runs", "mean"]].values.tolist() == [[2, 2, 7], [1, 2, 2]]
+
+
+def test_searches_fill_their_ranges():
+    space = {"rate": search.log(1e-4, 1), "n": search.linear(1, 4, whole=True), "loss": ["a", "b"]}
+    table = pd.DataFrame(search.sobol(space, 64))
+    assert np.histogram(np.log10(table["rate"]), 4, (-4, 0))[0].tolist() == [16] * 4
+    assert table["n"].value_counts().to_dict() == dict.fromkeys([1, 2, 3, 4], 16)
+    assert search.random(space, 5, seed=1) == search.random(space, 5, seed=1) != search.random(space, 5, seed=2)
+    with pytest.raises(UsageError, match="above 0"):
+        search.log(0, 1)
+
+
+@pytest.mark.parametrize("grid", [True, False])
+def test_plots_stay_small_with_hundreds_of_configurations(grid, tmp_path):
+    rate, epsilon = np.indices((20, 15)).reshape(2, -1) + 1.0 if grid else 10 ** GENERATOR.uniform(-3, 0, (2, 300))
+    returns = GENERATOR.normal(size=(300, 4)) - np.log(rate)[:, None] ** 2
+    returns[0, 0] = np.nan
+    result = made_up({"rate": rate, "epsilon": epsilon, "agent": [r"_$\bad{$"] * 300}, returns)
+    legend = [text.get_text() for text in plots.curves(result, tmp_path / "a.png").axes[0].get_legend().texts]
+    assert len(legend) == 9 and legend[-1] == "292 others"
+    drawn = plots.sensitivity(result, "rate", tmp_path / "b.png").axes[0].lines[0].get_ydata()
+    assert np.nanmax(drawn) == pytest.approx(np.nanmax(returns.mean(axis=1)))
+    panel = plots.heatmap(result, "rate", "epsilon", tmp_path / "c.png").axes[0]
+    assert (panel.images or panel.collections)[0].get_array().count() == 299

@@ -13,16 +13,16 @@ import jax
 import numpy as np
 
 
-def describe(value: Any, depth: int = 12) -> Any:
+def describe(value: Any, within: tuple[int, ...] = ()) -> Any:
     """`value` as JSON. An array becomes its hash, and a function its name with the values that it closes over."""
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         array = np.ascontiguousarray(value)
         return f"{array.dtype}{list(np.shape(value))} sha256:{hashlib.sha256(array).hexdigest()[:32]}"
-    if depth == 0 or isinstance(value, type):
+    if id(value) in within or isinstance(value, type):
         return getattr(value, "__qualname__", type(value).__qualname__)
-    inner = functools.partial(describe, depth=depth - 1)
+    inner = functools.partial(describe, within=(*within, id(value)))
     if dataclasses.is_dataclass(value):
         fields = {field.name: inner(getattr(value, field.name, None)) for field in dataclasses.fields(value)}
         return {"type": type(value).__name__, **fields}
@@ -41,4 +41,4 @@ def describe(value: Any, depth: int = 12) -> Any:
 
 def digest(value: Any) -> str:
     """A hash of `describe(value)`."""
-    return hashlib.sha256(json.dumps(describe(value, depth=16), sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(describe(value), sort_keys=True).encode()).hexdigest()

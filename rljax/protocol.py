@@ -24,8 +24,6 @@ class Spec(struct.PyTreeNode):
     """Set where observations are state numbers."""
     obs_shape: tuple[int, ...] = struct.field(pytree_node=False, default=())
     obs_dtype: str = struct.field(pytree_node=False, default="float32")
-    obs_range: tuple[tuple[float, ...], tuple[float, ...]] | None = struct.field(pytree_node=False, default=None)
-    """The usual lowest and highest observation. The built-in networks scale this range to [-1, 1]."""
     num_successors: int | None = struct.field(pytree_node=False, default=None)
     """The most outcomes that one action can have."""
     legal: Any = None

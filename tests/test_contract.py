@@ -12,7 +12,7 @@ from rljax import agents, envs
 from rljax.settings import configure
 
 STEPS = 12
-SMALL_DQN = {"hidden": (8,), "batch_size": 4, "capacity": 997, "num_envs": 2, "warmup": 2, "train_every": 2}
+SMALL_DQN = {"hidden": (12,), "batch_size": 4, "capacity": 997, "num_envs": 2, "warmup": 2, "train_every": 2}
 
 
 def make_agent(name):
@@ -29,7 +29,7 @@ def play(key, env):
 
 
 def learn(key, agent):
-    return rljax.train(key, envs.make("lecture-grid", slip=0.2, time_limit=3), agent, steps=STEPS)
+    return rljax.train(key, envs.make("lecture-grid", slip=0.2, step_reward=-1, time_limit=3), agent, steps=STEPS)
 
 
 def other_values(subject):
@@ -78,7 +78,10 @@ def test_no_table_or_buffer_is_copied_at_each_step(name):
     env = envs.make("cartpole") if name == "dqn" else envs.gridworld(["S" + "." * 995 + "G"])
     train = jax.jit(jax.vmap(lambda key: rljax.train(key, env, make_agent(name), steps=10_000)))
     text = train.lower(jax.random.split(jax.random.key(0), 3)).compile().as_text()
-    bodies = [re.search(rf"^%?{re.escape(body)} .*?^}}", text, re.M | re.S)[0] for body in re.findall(r"body=%?([\w.\-]+)", text)]
+    bodies = [
+        re.search(rf"^%?{re.escape(body)} .*?^}}", text, re.M | re.S)[0]
+        for body in re.findall(r"body=%?([\w.\-]+)", text)
+    ]
     stepping = [body for body in bodies if "scatter" in body]
     assert stepping
     assert not any(re.search(r"\[3,(997|3988)\b[\d,]*\]\S* copy\(", body) for body in stepping)

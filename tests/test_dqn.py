@@ -71,11 +71,17 @@ def test_a_whole_run_equals_a_loop_whatever_the_periods(period, rate, num_envs, 
     assert metrics.steps == 1200
 
 
-@pytest.mark.parametrize("options", [{}, {"n_step": 3, "double": True, "dueling": True, "prioritised": True, "loss": "huber"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"n_step": 3, "double": True, "dueling": True, "prioritised": True, "loss": "huber"}]
+)
 def test_probes_tell_truncation_from_termination(options):
     choice = MDP.from_outcomes([[[(1, 1, 0, False)], [(1, 0, 0.2, True)]], [[(1, 0, 1, True)], [(1, 0, 1, True)]]])
-    ending, endless = (MDP.from_outcomes([[[(1, 1 - s, 1, ends)]] * 2 for s in (0, 1)], [0.5, 0.5]) for ends in (True, False))
-    probes = [envs.from_mdp(mdp, time_limit=2) for mdp in (ending, endless)] + [envs.from_mdp(choice.replace(start=ending.start))]
+    ending, endless = (
+        MDP.from_outcomes([[[(1, 1 - s, 1, ends)]] * 2 for s in (0, 1)], [0.5, 0.5]) for ends in (True, False)
+    )
+    probes = [envs.from_mdp(mdp, time_limit=2) for mdp in (ending, endless)] + [
+        envs.from_mdp(choice.replace(start=ending.start))
+    ]
     result = rljax.sweep(probes, agents.DQN(discount=0.5, **QUICK, **options), steps=6000)
     for run, expected in enumerate([np.ones((2, 2)), np.full((2, 2), 2), [[0.5, 0.2], [1, 1]]]):
         assert_allclose(result.agent(run).values(), expected, atol=0.03)
@@ -95,7 +101,9 @@ def test_epsilon_given_alone_is_constant():
 
 
 def test_cartpole_is_learned_saved_and_played_in_gymnasium(tmp_path):
-    result = rljax.sweep("cartpole", "dqn", vary={"learning_rate": [agents.DQN.learning_rate, 1e30]}, steps=40_000, out=tmp_path)
+    result = rljax.sweep(
+        "cartpole", "dqn", vary={"learning_rate": [agents.DQN.learning_rate, 1e30]}, steps=40_000, out=tmp_path
+    )
     alone = rljax.sweep("cartpole", "dqn", steps=40_000)
     assert result.runs["diverged"].tolist() == [False, True]
     assert result.runs["greedy_return"][0] == alone.runs["greedy_return"][0] > 150

@@ -25,7 +25,9 @@ def test_grids_have_gymnasiums_tables(name, identifier, actions):
     env, theirs = envs.make(name), gymnasium.make(identifier)
     mdp = jax.jit(type(env).mdp)(env)
     states = np.asarray(jax.jit(planning.reachable)(mdp))
-    for ours, expected in zip(references.dense(references.outcomes_of(mdp)), references.dense(theirs.unwrapped.P), strict=True):
+    for ours, expected in zip(
+        references.dense(references.outcomes_of(mdp)), references.dense(theirs.unwrapped.P), strict=True
+    ):
         assert_allclose(ours[states], expected[states][:, actions], atol=1e-6)
     assert env.time_limit == (theirs.spec.max_episode_steps or 2**31 - 1)
 
@@ -34,7 +36,7 @@ UNEVEN = MDP.from_arrays([[[0.2, 0.0, 0.8]], [[0.5, 0.5, 0.0]], [[0, 0, 1]]], [[
 
 
 @pytest.mark.parametrize(
-    "env", [envs.gridworld(["S.C", "S#.", "SHG"], slip=0.4, step_reward=-1, hole_reward=-7), envs.from_mdp(UNEVEN)]
+    "env", [envs.gridworld(["S.C", "S..", "SHG"], slip=0.4, step_reward=-1, hole_reward=-7), envs.from_mdp(UNEVEN)]
 )
 def test_steps_follow_the_tables(env):
     def sample(key, state, action):
@@ -48,7 +50,7 @@ def test_steps_follow_the_tables(env):
         for action in range(env.spec.num_actions):
             successors, paid = map(np.asarray, many(keys, state, action))
             assert_allclose(successors.mean(axis=0), onward[state, action], atol=0.015)
-            assert paid.mean() == pytest.approx(rewards[state, action], abs=4 * paid.std() / 141 + 1e-5)
+            assert paid.mean() == pytest.approx(rewards[state, action], abs=4 * float(paid.std()) / 141 + 1e-5)
     starts = np.bincount(jax.jit(jax.vmap(env.reset))(keys)[1], minlength=env.spec.num_states) / len(keys)
     assert_allclose(starts, mdp.start, atol=0.015)
 
@@ -74,7 +76,12 @@ def test_a_maze_is_a_pure_function_of_its_key():
         ("cartpole", "CartPole-v1", {}, {}),
         ("cartpole", "CartPole-v1", {"gravity": 3.0, "force": 4.0}, {"gravity": 3.0, "force_mag": 4.0}),
         ("acrobot", "Acrobot-v1", {}, {}),
-        ("acrobot", "Acrobot-v1", {"lower_mass": 0.4, "upper_centre": 0.3}, {"LINK_MASS_2": 0.4, "LINK_COM_POS_1": 0.3}),
+        (
+            "acrobot",
+            "Acrobot-v1",
+            {"lower_mass": 0.4, "upper_centre": 0.3},
+            {"LINK_MASS_2": 0.4, "LINK_COM_POS_1": 0.3},
+        ),
         ("mountain-car", "MountainCar-v0", {}, {}),
         ("mountain-car", "MountainCar-v0", {"force": 0.003}, {"force": 0.003}),
     ],

@@ -69,7 +69,11 @@ def test_traces_equal_a_loop(name, replacing, decay):
     for states, actions, rewards, terminated in random_episodes():
         trace, places = np.zeros_like(table), states if name == "td" else list(zip(states, actions, strict=True))
         for t, reward in enumerate(rewards):
-            error = reward - table[places[t]] + (0 if terminated and t == len(rewards) - 1 else GAMMA * table[places[t + 1]])
+            error = (
+                reward
+                - table[places[t]]
+                + (0 if terminated and t == len(rewards) - 1 else GAMMA * table[places[t + 1]])
+            )
             trace[places[t]] = 1 if replacing else trace[places[t]] + 1
             table += ALPHA * error * trace
             trace *= GAMMA * decay
@@ -111,7 +115,11 @@ def test_actor_critic_equals_a_loop():
 
 
 def test_the_mean_reinforce_update_is_the_policy_gradient():
-    mdp = MDP.from_arrays([[[0.3, 0.5, 0.2], [0, 0.4, 0.6]], [[0.5, 0, 0.5], [0, 0.7, 0.3]], [[0, 0, 1]] * 2], [[1, -1], [0, 2], [0, 0]], terminal=[2])
+    mdp = MDP.from_arrays(
+        [[[0.3, 0.5, 0.2], [0, 0.4, 0.6]], [[0.5, 0, 0.5], [0, 0.7, 0.3]], [[0, 0, 1]] * 2],
+        [[1, -1], [0, 2], [0, 0]],
+        terminal=[2],
+    )
     table, gradient = references.outcomes_of(mdp), np.zeros((3, 2))
     for place in np.ndindex(3, 2):
         change = np.zeros((3, 2))
@@ -136,7 +144,9 @@ def test_the_mean_reinforce_update_is_the_policy_gradient():
 )
 def test_the_simplest_case_of_each_is_the_one_step_learner(simple, general):
     env = envs.make("cliff-walking", slip=0.1, time_limit=50)
-    first, second = (agent.learned(rljax.train(jax.random.key(0), env, agent, steps=3000)[0]) for agent in (simple, general))
+    first, second = (
+        agent.learned(rljax.train(jax.random.key(0), env, agent, steps=3000)[0]) for agent in (simple, general)
+    )
     assert_allclose(jax.tree.leaves(first)[0], jax.tree.leaves(second)[0], rtol=1e-5)
 
 

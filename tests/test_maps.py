@@ -55,7 +55,9 @@ def test_a_map_reads_the_same_however_it_was_saved(tmp_path, text):
     assert read(tmp_path, text) == ROWS
 
 
-@pytest.mark.parametrize("text", [numbered(""), "3 5\n" + numbered(" "), numbered(","), numbered(" ", "{:.18e}".format)])
+@pytest.mark.parametrize(
+    "text", [numbered(""), "3 5\n" + numbered(" "), numbered(","), numbered(" ", "{:.18e}".format)]
+)
 def test_a_legend_reads_numbers(tmp_path, text):
     assert read(tmp_path, text, legend=NUMBERS) == ROWS
 

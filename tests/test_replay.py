@@ -64,7 +64,7 @@ def test_empty_slots_never_come_back_after_a_million_updates():
 
     buffer, sums = jax.jit(lambda buffer: jax.lax.scan(churn, buffer, jax.random.split(KEY, 10_000)))(buffer)
     assert_array_equal(sums, 100)
-    assert buffer.priorities[-1].sum() == pytest.approx(np.sum(buffer.priorities[0], dtype=float), rel=1e-6)
+    assert_allclose(buffer.priorities[-1].sum(), np.float64(buffer.priorities[0]).sum(), rtol=1e-6)
 
 
 def test_a_scan_updates_the_buffer_in_place():

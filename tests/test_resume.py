@@ -19,7 +19,18 @@ from rljax.results.folder import Folder
 
 STORED = Path(__file__).parent / "stored"
 TABULAR = {"env": "frozen-lake", "agent": "sarsa", "vary": {"epsilon": [0.1, 0.3]}, "seeds": 7, "steps": 30_000}
-COMMAND = [sys.executable, "-m", "rljax", "sweep", "--env", "frozen-lake", "--agent", "sarsa", "--set", "epsilon=0.1,0.3"]
+COMMAND = [
+    sys.executable,
+    "-m",
+    "rljax",
+    "sweep",
+    "--env",
+    "frozen-lake",
+    "--agent",
+    "sarsa",
+    "--set",
+    "epsilon=0.1,0.3",
+]
 COMMAND += ["--seeds", "7", "--steps", "30000", "--checkpoint-every", "0.0001"]
 CPU = {"JAX_PLATFORMS": "cpu"}
 
@@ -84,7 +95,10 @@ def test_other_results_are_never_overwritten(unbroken, tmp_path):
     before = contents(unbroken)
     with pytest.raises(UsageError, match="different sweep.*seeds"):
         rljax.sweep(**TABULAR | {"seeds": 8}, out=unbroken)
-    with Folder(unbroken).claimed(rljax.load(unbroken).record["specification"]), pytest.raises(UsageError, match="another sweep"):
+    with (
+        Folder(unbroken).claimed(rljax.load(unbroken).record["specification"]),
+        pytest.raises(UsageError, match="another sweep"),
+    ):
         rljax.sweep(**TABULAR, out=unbroken)
     (tmp_path / "runs.csv").write_text("mine")
     with pytest.raises(UsageError, match="holds other results"):
@@ -127,7 +141,9 @@ def test_a_full_disk_loses_nothing(unbroken, tmp_path):
 
 def started(out, *options, **variables):
     command = [*COMMAND, "--out", str(out), *options]
-    return subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        command, env=os.environ | variables, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])

@@ -164,12 +164,8 @@ class DQN(Agent):
         return networks.MLP(spec.num_actions, self.hidden, self.dueling, spec.num_states)
 
     def _inputs(self, spec: Spec, obs: jax.Array) -> jax.Array:
-        if self.network is not None:
-            return obs if spec.num_states is None else jax.nn.one_hot(obs, spec.num_states, dtype=jnp.float32)
-        if spec.obs_range is None:
-            return obs
-        low, high = np.array(spec.obs_range, np.float32)
-        return (2 * obs - (high + low)) / (high - low)
+        one_hot = self.network is not None and spec.num_states is not None
+        return jax.nn.one_hot(obs, spec.num_states or 0, dtype=jnp.float32) if one_hot else obs
 
     def _q(self, spec: Spec, params: Any, obs: jax.Array) -> jax.Array:
         q: Any = self._network(spec).apply(params, self._inputs(spec, obs))

@@ -20,7 +20,7 @@ class MountainCar(Env):
 
     @property
     def spec(self) -> Spec:
-        return Spec(num_actions=3, obs_shape=(2,), obs_range=((_LEFT_END, -0.07), (_RIGHT_END, 0.07)))
+        return Spec(num_actions=3, obs_shape=(2,))
 
     def reset(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         state = jnp.stack([jax.random.uniform(key, (), jnp.float32, -0.6, -0.4), jnp.float32(0)])

@@ -1,0 +1,72 @@
+"""Each update function alone, by batch size: `vmap` inside a `scan` over given transitions."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from bench.report import Side
+from rljax import Transition, dqn, models, monte_carlo, n_step, networks, policy_gradient, td, traces
+
+STATES, ACTIONS, ALPHA, GAMMA = 48, 4, 0.1, 0.99
+Q, V = np.zeros((STATES, ACTIONS), np.float32), np.zeros(STATES, np.float32)
+
+
+def cases():
+    """For each function: its table, and how one transition changes it."""
+    episodic, traced, uniform = monte_carlo.EpisodicTable.of, traces.TracedTable.of, jnp.full(ACTIONS, 0.25)
+
+    def window(t):
+        return jax.tree.map(lambda leaf: jnp.stack([leaf] * 4), t)
+
+    return {
+        "td0": (V, lambda v, t: td.td0_update(v, t, ALPHA, GAMMA)),
+        "sarsa": (Q, lambda q, t: td.sarsa_update(q, t, t.action, ALPHA, GAMMA)),
+        "q_learning": (Q, lambda q, t: td.q_learning_update(q, t, ALPHA, GAMMA)),
+        "expected_sarsa": (Q, lambda q, t: td.expected_sarsa_update(q, t, uniform, ALPHA, GAMMA)),
+        "double_q": (np.stack([Q, Q], 1), lambda q, t: td.double_q_update(q, t, t.action & 1, ALPHA, GAMMA)),
+        "n_step_sarsa": (Q, lambda q, t: n_step.sarsa_update(q, window(t), t.action, ALPHA, GAMMA)),
+        "td_lambda": (traced(V), lambda v, t: traces.td_lambda_update(v, t, ALPHA, GAMMA, 0.9)),
+        "sarsa_lambda": (traced(Q), lambda q, t: traces.sarsa_lambda_update(q, t, t.action, ALPHA, GAMMA, 0.9, True)),
+        "monte_carlo": (episodic(V), lambda v, t: monte_carlo.update(v, t, ALPHA, GAMMA)),
+        "reinforce": (
+            (episodic(Q), episodic(V)),
+            lambda s, t: (policy_gradient.reinforce_update(*s, t, ALPHA, GAMMA), s[1]),
+        ),
+        "actor_critic": ((Q, V), lambda s, t: policy_gradient.actor_critic_update(*s, t, ALPHA, ALPHA, GAMMA)),
+        "model_observe": (models.Model.empty(STATES, ACTIONS, 3), models.Model.observe),
+    }
+
+
+def transitions(turns, batch):
+    generator = np.random.default_rng(0)
+    obs, action = (generator.integers(size, size=(turns, batch), dtype=np.int32) for size in (STATES, ACTIONS))
+    return jax.device_put(Transition(obs, action, np.float32(action) - 1, (obs + action) % STATES, obs == 0, obs == 1))
+
+
+def scanned(update, state, steps, repeats=3):
+    loop = jax.jit(lambda state, steps: jax.lax.scan(lambda state, t: (update(state, t), None), state, steps)[0])
+    return Side(lambda: loop(state, steps), steps.reward.size, repeats)
+
+
+def dqn_side(batch, turns):
+    network, optimizer, steps = networks.MLP(ACTIONS), optax.adam(1e-3), transitions(turns, batch)
+    obs = jax.random.normal(jax.random.key(0), (turns, batch, 4))
+    params = network.init(jax.random.key(1), obs[0])
+
+    def update(state, t):
+        return dqn.update(state[0], params, state[1], network.apply, optimizer, t, GAMMA)[:2]
+
+    return scanned(update, (params, optimizer.init(params)), steps._replace(obs=obs, next_obs=obs[::-1]))._replace(
+        work=turns
+    )
+
+
+def run(report, batches=(1, 64, 4096)):
+    for batch in batches:
+        steps = transitions(int(np.clip(2_000_000 // batch, 200, 100_000)), batch)
+        sides = {}
+        for name, (table, update) in cases().items():
+            tables = jax.tree.map(lambda leaf, batch=batch: jnp.broadcast_to(leaf, (batch, *leaf.shape)), table)
+            sides[name] = scanned(jax.vmap(update), tables, steps)
+        report.race(f"batch {batch}", sides | {"dqn gradient steps": dqn_side(min(batch, 4096), 200)})

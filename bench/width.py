@@ -1,0 +1,80 @@
+"""Every agent x kind of environment x interface at 1, 64 and 4,096 runs, then the planners, statistics, files and plots.
+
+It is meant to find gaps, so its worlds are ones that nothing was tuned on. The bare functions are in `updates`.
+"""
+
+import contextlib
+import io
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import rljax
+from bench.report import Side, seconds
+from bench.tabular import sweep_side, users_vmap
+from rljax import agents, cli, envs, planning, plots
+
+RUNS = (1, 64, 4096)
+TABULAR_STEPS, DQN_STEPS = {1: 200_000, 64: 40_000, 4096: 2000}, {1: 16_000, 64: 600, 4096: 48}
+
+
+def run(report):
+    jax.config.update("jax_enable_compilation_cache", False)
+    for runs in RUNS:
+        for name in agents.BUILT_IN:
+            for world in ("four-rooms", "gymnasium:Taxi-v4", *(["acrobot"] if name == "dqn" else [])):
+                interfaces(report, name, world, runs)
+    with tempfile.TemporaryDirectory() as folder:
+        for runs in RUNS:
+            surroundings(report, runs, Path(folder, str(runs)))
+
+
+def interfaces(report, name, world, runs):
+    settings = {"warmup": 0, "capacity": 2000} if name == "dqn" else {}
+    env, agent, steps = (
+        envs.make(world),
+        agents.make(name, **settings),
+        (DQN_STEPS if settings else TABULAR_STEPS)[runs],
+    )
+    words = f"sweep --env {world} --agent {name} --seeds {runs} --steps {steps} --no-exact --eval-episodes 0".split()
+
+    def command():
+        with contextlib.suppress(SystemExit), contextlib.redirect_stdout(io.StringIO()):
+            cli.main(words + [f"--set={key}={value}" for key, value in settings.items()])
+
+    sides = {
+        "train": users_vmap(env, agent, runs, steps, 1),
+        "sweep": sweep_side([env], agent, runs, steps, 1, eval_episodes=0),
+        "command": Side(command, runs * steps, 1),
+    }
+    report.race(f"{name}, {world}, {runs} runs", sides)
+
+
+def surroundings(report, runs, folder):
+    mazes = envs.random_mazes(runs, 9, seed=5, slip=0.15)
+    mdps = jax.jit(jax.vmap(envs.Gridworld.mdp))(jax.tree.map(lambda *leaves: np.stack(leaves), *mazes))
+    uniform = np.full((81, 4), 0.25)
+    solvers = {
+        "value_iteration": lambda mdp: planning.value_iteration(mdp, 0.97),
+        "policy_iteration": lambda mdp: planning.policy_iteration(mdp, 0.97),
+        "policy_evaluation": lambda mdp: planning.policy_evaluation(mdp, uniform, 0.97),
+    }
+    batched = {name: jax.jit(jax.vmap(solver)) for name, solver in solvers.items()}
+    report.race(
+        f"{runs} mazes", {name: Side(lambda solve=solve: solve(mdps), runs, 1) for name, solve in batched.items()}
+    )
+    side = min(8, round(runs**0.25))
+    vary = {"step_size": np.linspace(0.1, 1, side), "epsilon": np.linspace(0.05, 0.4, side)}
+    result = rljax.sweep("windy", "sarsa", vary=vary, seeds=max(1, runs // side**2), steps=20_000)
+    tasks = {
+        "summary": lambda: len(result.summary()),
+        "save": lambda: result.save(folder),
+        "load": lambda: len(rljax.load(folder).runs),
+        "curves": lambda: plots.curves(result, folder / "a.png").dpi,
+        "sensitivity": lambda: plots.sensitivity(result, "epsilon", folder / "b.png").dpi,
+        "heatmap": lambda: plots.heatmap(result, "step_size", "epsilon", folder / "c.png").dpi,
+    }
+    for name, task in tasks.items():
+        report.figure(f"{runs} runs: {name}, seconds", seconds(task))

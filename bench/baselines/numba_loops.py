@@ -6,8 +6,8 @@ import numpy as np
 from bench.baselines.worlds import DISCOUNT, EPSILON, POINTS, STEP_SIZE
 
 ALPHA, GAMMA = np.float32(STEP_SIZE), np.float32(DISCOUNT)
-inline = numba.njit(inline="always")
-parallel = numba.njit(parallel=True)
+# The fastest options found: without them Q-learning is a quarter slower.
+inline = numba.njit(fastmath=True, _nrt=False, forceinline=True)
 
 
 @inline
@@ -49,93 +49,94 @@ def learn(q, s, a, reward, outcome):
     q[s, a] += ALPHA * (target - q[s, a])
 
 
-@parallel
-def q_learning(outcomes, rewards, start, slip, time_limit, runs, steps):
-    tables, curves = np.zeros((runs, *outcomes.shape[1:]), np.float32), np.zeros((runs, POINTS, 2))
-    for run in numba.prange(runs):
-        np.random.seed(run)
-        q, world = tables[run], np.int64(run) % len(outcomes)
-        moves, pays, s, length, earned = outcomes[world], rewards[world], start, 0, 0.0
-        for window in range(POINTS):
-            for _ in range(steps // POINTS):
-                a = choose(q, s)
-                way = slipped(a, slip)
-                outcome, reward = moves[s, way], pays[s, way]
-                learn(q, s, a, reward, outcome)
-                s, length, earned = outcome >> 1, length + 1, earned + reward
-                if outcome & 1 or length >= time_limit:
-                    curves[run, window, 0] += earned
-                    curves[run, window, 1] += 1
-                    s, length, earned = start, 0, 0.0
-    return tables, curves
+def over_all_runs(one_run):
+    """`one_run` on every core, as a function of (outcomes, rewards, start, slip, time_limit, runs, steps, setting)."""
+    one_run = numba.njit(one_run, fastmath=True, error_model="numpy")
+
+    @numba.njit(parallel=True)
+    def all_runs(outcomes, rewards, start, slip, time_limit, runs, steps, setting=0):
+        tables, curves = np.zeros((runs, outcomes.shape[1], 4), np.float32), np.zeros((runs, POINTS, 2))
+        for run in numba.prange(runs):
+            np.random.seed(run)
+            world = np.int64(run) % len(outcomes)
+            one_run(tables[run], curves[run], outcomes[world], rewards[world], start, slip, time_limit, steps, setting)
+        return tables, curves
+
+    return all_runs
 
 
-@parallel
-def sarsa_lambda(outcomes, rewards, start, slip, time_limit, runs, steps, decay):
-    """Replacing traces, over a list of the pairs whose trace is not zero, which beats a pass over the table."""
-    tables, curves = np.zeros((runs, *outcomes.shape[1:]), np.float32), np.zeros((runs, POINTS, 2))
-    for run in numba.prange(runs):
-        np.random.seed(run)
-        q, world = tables[run], np.int64(run) % len(outcomes)
-        flat, fade = q.reshape(-1), np.float32(GAMMA * decay)
-        pairs, trace, place = np.zeros(q.size, np.int32), np.zeros(q.size, np.float32), np.zeros(q.size, np.int32)
-        moves, pays, s, length, earned, live = outcomes[world], rewards[world], start, 0, 0.0, 0
-        a = choose(q, s)
-        for step in range(steps):
-            way = slipped(a, slip)
-            outcome, reward = moves[s, way], pays[s, way]
-            following, pair = choose(q, outcome >> 1), 4 * s + a
-            change = ALPHA * ((reward if outcome & 1 else reward + GAMMA * q[outcome >> 1, following]) - q[s, a])
-            if place[pair] >= live or pairs[place[pair]] != pair:
-                pairs[live], place[pair], live = pair, live, live + 1
-            trace[place[pair]] = 1
-            for i in range(live):
-                flat[pairs[i]] += change * trace[i]
-                trace[i] *= fade
-            if step % 64 == 0:  # traces are dropped before they turn denormal, which is slow
-                kept = 0
-                for i in range(live):
-                    if trace[i] > 1e-20:
-                        pairs[kept], trace[kept], place[pairs[i]], kept = pairs[i], trace[i], kept, kept + 1
-                live = kept
-            s, a, length, earned = outcome >> 1, following, length + 1, earned + reward
-            if outcome & 1 or length >= time_limit:
-                curves[run, step * POINTS // steps, 0] += earned
-                curves[run, step * POINTS // steps, 1] += 1
-                s, a, length, earned, live = start, choose(q, start), 0, 0.0, 0
-    return tables, curves
-
-
-@parallel
-def dyna_q(outcomes, rewards, start, slip, time_limit, runs, steps, planning_steps):
-    """With a model that counts up to three outcomes of each action, as rljax's does."""
-    tables, curves = np.zeros((runs, *outcomes.shape[1:]), np.float32), np.zeros((runs, POINTS, 2))
-    for run in numba.prange(runs):
-        np.random.seed(run)
-        q, world = tables[run], np.int64(run) % len(outcomes)
-        seen, counts = np.zeros((q.size, 3), np.int32), np.zeros((q.size, 3), np.int32)
-        means, tried = np.zeros((q.size, 3), np.float32), np.zeros(q.size, np.int32)
-        moves, pays, s, length, earned, known = outcomes[world], rewards[world], start, 0, 0.0, 0
-        for step in range(steps):
+@over_all_runs
+def q_learning(q, curve, moves, pays, start, slip, time_limit, steps, _):
+    s, length, earned = start, 0, 0.0
+    for window in range(POINTS):
+        for _ in range(steps // POINTS):
             a = choose(q, s)
             way = slipped(a, slip)
-            outcome, reward, pair, k = moves[s, way], pays[s, way], 4 * s + a, 0
+            outcome, reward = moves[s, way], pays[s, way]
             learn(q, s, a, reward, outcome)
-            if counts[pair, 0] == 0:
-                tried[known], known = pair, known + 1
-            while counts[pair, k] and seen[pair, k] != outcome:
-                k += 1
-            seen[pair, k], counts[pair, k] = outcome, counts[pair, k] + 1
-            means[pair, k] += (reward - means[pair, k]) / counts[pair, k]
-            for _ in range(planning_steps):
-                draw = known * np.random.random()
-                pair = tried[int(draw)]
-                share = (draw - int(draw)) * (counts[pair, 0] + counts[pair, 1] + counts[pair, 2])
-                k = int(share >= counts[pair, 0]) + int(share >= counts[pair, 0] + counts[pair, 1])
-                learn(q, pair >> 2, pair & 3, means[pair, k], seen[pair, k])
             s, length, earned = outcome >> 1, length + 1, earned + reward
             if outcome & 1 or length >= time_limit:
-                curves[run, step * POINTS // steps, 0] += earned
-                curves[run, step * POINTS // steps, 1] += 1
+                curve[window, 0] += earned
+                curve[window, 1] += 1
                 s, length, earned = start, 0, 0.0
-    return tables, curves
+
+
+@over_all_runs
+def sarsa_lambda(q, curve, moves, pays, start, slip, time_limit, steps, decay):
+    """Replacing traces, over a list of the pairs whose trace is not zero, which beats a pass over the table."""
+    flat, fade = q.reshape(-1), np.float32(GAMMA * decay)
+    pairs, trace, place = np.zeros(q.size, np.int32), np.zeros(q.size, np.float32), np.zeros(q.size, np.int32)
+    s, length, earned, live = start, 0, 0.0, 0
+    a = choose(q, s)
+    for step in range(steps):
+        way = slipped(a, slip)
+        outcome, reward = moves[s, way], pays[s, way]
+        following, pair = choose(q, outcome >> 1), 4 * s + a
+        change = ALPHA * ((reward if outcome & 1 else reward + GAMMA * q[outcome >> 1, following]) - q[s, a])
+        if place[pair] >= live or pairs[place[pair]] != pair:
+            pairs[live], place[pair], live = pair, live, live + 1
+        trace[place[pair]] = 1
+        for i in range(live):
+            flat[pairs[i]] += change * trace[i]
+            trace[i] *= fade
+        if step % 64 == 0:  # traces are dropped before they turn denormal, which is slow
+            kept = 0
+            for i in range(live):
+                if trace[i] > 1e-20:
+                    pairs[kept], trace[kept], place[pairs[i]], kept = pairs[i], trace[i], kept, kept + 1
+            live = kept
+        s, a, length, earned = outcome >> 1, following, length + 1, earned + reward
+        if outcome & 1 or length >= time_limit:
+            curve[step * POINTS // steps, 0] += earned
+            curve[step * POINTS // steps, 1] += 1
+            s, a, length, earned, live = start, choose(q, start), 0, 0.0, 0
+
+
+@over_all_runs
+def dyna_q(q, curve, moves, pays, start, slip, time_limit, steps, planning_steps):
+    """With a model that counts up to three outcomes of each action, as rljax's does."""
+    seen, counts = np.zeros((q.size, 3), np.int32), np.zeros((q.size, 3), np.int32)
+    means, tried = np.zeros((q.size, 3), np.float32), np.zeros(q.size, np.int32)
+    s, length, earned, known = start, 0, 0.0, 0
+    for step in range(steps):
+        a = choose(q, s)
+        way = slipped(a, slip)
+        outcome, reward, pair, k = moves[s, way], pays[s, way], 4 * s + a, 0
+        learn(q, s, a, reward, outcome)
+        if counts[pair, 0] == 0:
+            tried[known], known = pair, known + 1
+        while counts[pair, k] and seen[pair, k] != outcome:
+            k += 1
+        seen[pair, k], counts[pair, k] = outcome, counts[pair, k] + 1
+        means[pair, k] += (reward - means[pair, k]) / counts[pair, k]
+        for _ in range(planning_steps):
+            draw = known * np.random.random()
+            pair = tried[int(draw)]
+            share = (draw - int(draw)) * (counts[pair, 0] + counts[pair, 1] + counts[pair, 2])
+            k = int(share >= counts[pair, 0]) + int(share >= counts[pair, 0] + counts[pair, 1])
+            learn(q, pair >> 2, pair & 3, means[pair, k], seen[pair, k])
+        s, length, earned = outcome >> 1, length + 1, earned + reward
+        if outcome & 1 or length >= time_limit:
+            curve[step * POINTS // steps, 0] += earned
+            curve[step * POINTS // steps, 1] += 1
+            s, length, earned = start, 0, 0.0

@@ -22,12 +22,10 @@ def cpu_width(state: Arrays, is_network: bool) -> int:
     if is_network:
         return 1
     sizes = sorted(map(byte_size, state.values()))
-    if hardware.FUSES_LOOPS:
-        # XLA fuses the loop unless two independent kernels each take `_FUSED_BYTES`, which needs two large tables.
-        fits = [width for width in (32, 16, 8) if width * sizes[-2] < _FUSED_BYTES]
-        if fits:
-            return fits[0]
-    return min(1024, max(64, _UNFUSED_BYTES // sum(sizes) // 64 * 64))
+    if not hardware.FUSES_LOOPS:
+        return min(1024, max(256, _UNFUSED_BYTES // sum(sizes) // 64 * 64))
+    # XLA fuses the loop unless two independent kernels each touch `_FUSED_BYTES`, which takes two large tables.
+    return next((width for width in (32, 16) if 2 * width * sizes[-2] < _FUSED_BYTES), 256)
 
 
 def block_shape(runs: int, state: Arrays, run_bytes: int, is_network: bool, memory: int) -> Shape:

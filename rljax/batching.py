@@ -16,6 +16,11 @@ def computed_once(value: T) -> T:
     return lax.platform_dependent(value, cpu=lax.optimization_barrier, default=lambda same: same)
 
 
+def after(earlier: jax.Array, index: ArrayLike) -> jax.Array:
+    """`index`, made to wait for `earlier`. XLA's CPU backend fuses a loop only if it reads large tables in turn."""
+    return index + (earlier.ravel()[0] > jnp.inf)
+
+
 @jax.custom_batching.custom_vmap
 def in_any_run(flag: jax.Array) -> jax.Array:
     """`flag`; under `vmap`, whether it holds in any run. A loop on it stays one loop, with no select of its state."""

@@ -65,6 +65,8 @@ Stream = tuple[jax.Array, jax.Array]
 
 def stream(key: jax.Array) -> Stream:
     """The stream that an ordinary key stands for."""
+    if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and jax.random.key_impl(key) == _DEFERRED:
+        return computed_once(threefry(*jax.random.key_data(key)))
     first, second = jax.random.bits(key, (2,), jnp.uint32)
     return first, second
 

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from rljax.returns import one_step_return
 from rljax.tables import read, write
-from rljax.traces import TracedTable, fading
+from rljax.traces import TracedTable, fading, per_row
 from rljax.transition import Transition
 
 
@@ -34,8 +34,7 @@ class EpisodicTable(struct.PyTreeNode):
     @property
     def table(self) -> jax.Array:
         """All the values, as of the last finished episode."""
-        visited = self.visited_in == self.episode[..., None]
-        visited = visited.reshape(visited.shape + (1,) * (self.before.ndim - visited.ndim))
+        visited = per_row(self.visited_in == self.episode[..., None], self.before)
         return jnp.where(visited, self.before, self.pending.table)
 
     def row(self, state: ArrayLike) -> jax.Array:

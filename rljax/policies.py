@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from rljax import keys
+from rljax.batching import computed_once
 from rljax.tables import ILLEGAL, largest, pick, total
 
 
@@ -70,4 +71,4 @@ def _is_best(q: jax.Array) -> jax.Array:
 
 
 def _softmax_weights(q: jax.Array, temperature: ArrayLike) -> jax.Array:
-    return jnp.exp((q - jax.lax.stop_gradient(largest(q))[..., None]) / temperature)
+    return computed_once(jnp.exp(computed_once((q - jax.lax.stop_gradient(largest(q))[..., None]) / temperature)))

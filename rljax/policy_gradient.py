@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from rljax import policies, td
-from rljax.batching import computed_once
+from rljax.batching import after, computed_once
 from rljax.monte_carlo import EpisodicTable
-from rljax.tables import read
+from rljax.tables import read, write
 from rljax.transition import Transition
 
 
@@ -37,6 +37,8 @@ def actor_critic_update(
     discount: ArrayLike,
 ) -> tuple[jax.Array, jax.Array]:
     """preferences += step_size * error * score, and v(s) += value_step_size * error, for the TD(0) error."""
-    error = computed_once(td.td0_error(v, t, discount))
-    change = step_size * error * score(read(preferences, t.obs), t.action)
-    return td.nudge(preferences, t.obs, by=change), td.nudge(v, t.obs, by=value_step_size * error)
+    row = read(preferences, t.obs)
+    value = read(v, after(row, t.obs))
+    error = computed_once(td.td_error(value, read(v, after(value, t.next_obs)), t, discount))
+    preferences = td.nudge(preferences, t.obs, by=step_size * error * score(row, t.action))
+    return preferences, write(v, after(read(preferences, 0, 0), t.obs), value=value + value_step_size * error)

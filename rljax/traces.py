@@ -13,7 +13,7 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from rljax import td
-from rljax.batching import if_any_run
+from rljax.batching import computed_once, if_any_run
 from rljax.tables import entry, read, size_class, write
 from rljax.transition import Transition
 
@@ -26,6 +26,8 @@ class TracedTable(struct.PyTreeNode):
     slot: jax.Array
     signal: jax.Array
     fade: jax.Array
+    last_fade: jax.Array
+    """The latest fading, which `fade` takes in at the next step. In this order both slot arrays update in place."""
     now: jax.Array
 
     @classmethod
@@ -36,14 +38,14 @@ class TracedTable(struct.PyTreeNode):
 
     @classmethod
     def _fresh(cls, table: jax.Array, trace: jax.Array) -> Self:
-        slots = jnp.arange(max(16, 4 << size_class(len(table))))
-        signal, fade = jnp.zeros(len(slots), jnp.float32), (slots == 0).astype(jnp.float32)
-        return cls(table, trace, jnp.zeros(len(table), jnp.int32), signal, fade, jnp.int32(0))
+        zeros = jnp.zeros(max(32, 4 << size_class(len(table))), jnp.float32)
+        return cls(table, trace, jnp.zeros(len(table), jnp.int32), zeros, zeros.at[0].set(1), jnp.float32(1), jnp.int32(0))
 
     @property
     def table(self) -> jax.Array:
         """All the values."""
-        return self.base + self.trace * self._by_state(self.signal)
+        signal = jnp.take_along_axis(self.signal, self.slot, axis=-1)
+        return self.base + self.trace * per_row(signal, self.base)
 
     def row(self, state: ArrayLike) -> jax.Array:
         """One state's values."""
@@ -51,27 +53,32 @@ class TracedTable(struct.PyTreeNode):
 
     def row_trace(self, state: ArrayLike) -> jax.Array:
         """One state's traces."""
-        return read(self.trace, state) * read(self.fade, read(self.slot, state))
+        return read(self.trace, state) * (read(self.fade, read(self.slot, state)) * self.last_fade)
 
     def step(self, state: ArrayLike, row: ArrayLike, row_trace: ArrayLike, signal: ArrayLike, fade: ArrayLike) -> Self:
         """Set one state's values and traces; add trace * `signal` to every value; multiply every trace by `fade`."""
-        upcoming = jnp.arange(len(self.fade)) == self.now + 1
+        signal = computed_once(jnp.float32(signal))
+        faded = computed_once(jnp.where(jnp.arange(len(self.fade)) == self.now, 1, self.fade * self.last_fade))
         stepped = type(self)(
             write(self.base, state, value=row),
             write(self.trace, state, value=row_trace),
             write(self.slot, state, value=self.now),
-            (self.signal + self.fade * signal).astype(jnp.float32),
-            jnp.where(upcoming, 1, self.fade * fade).astype(jnp.float32),
+            self.signal + faded * signal,
+            faded,
+            jnp.float32(fade),
             self.now + 1,
         )
         return if_any_run(stepped.now == len(self.fade), type(self)._settled, stepped)
 
     def _settled(self) -> Self:
-        return self._fresh(self.table, self.trace * self._by_state(self.fade))
+        since = read(jnp.stack([self.signal, self.fade * self.last_fade], axis=-1), self.slot)
+        base = computed_once(self.base + self.trace * per_row(since[:, 0], self.base))
+        return self._fresh(base, self.trace * per_row(since[:, 1], self.base))
 
-    def _by_state(self, of_slots: jax.Array) -> jax.Array:
-        found = jnp.take_along_axis(of_slots, self.slot.astype(jnp.uint32), axis=-1, mode="promise_in_bounds")
-        return found.reshape(found.shape + (1,) * (self.base.ndim - found.ndim))
+
+def per_row(values: jax.Array, table: jax.Array) -> jax.Array:
+    """One value for each state, shaped to broadcast over `table`."""
+    return values.reshape(values.shape + (1,) * (table.ndim - values.ndim))
 
 
 def td_lambda_update(

@@ -18,12 +18,8 @@ _LONGEST_UNROLLED = 12  # up to here, a chain of elementwise operations beats a 
 
 
 def _at(table: ArrayLike, index: tuple[ArrayLike, ...]) -> Any:
-    # One flat, unsigned index spares XLA a concatenation and the handling of negative numbers.
-    table = jnp.asarray(table)
-    flat = jnp.asarray(index[0])
-    for size, part in zip(table.shape[1:], index[1:], strict=False):
-        flat = flat * size + part
-    return table.reshape(-1, *table.shape[len(index) :]).at[flat.astype(jnp.uint32)]
+    # Unsigned, which spares XLA the handling of negative numbers.
+    return jnp.asarray(table).at[tuple(jnp.asarray(part).astype(jnp.uint32) for part in index)]
 
 
 def read(table: ArrayLike, *index: ArrayLike) -> jax.Array:
@@ -35,7 +31,7 @@ def write(table: ArrayLike, *index: ArrayLike, value: ArrayLike) -> jax.Array:
     """`table` with `value` at one index that is in range."""
     value = jnp.asarray(value).astype(jnp.result_type(table))
     # Not `unique_indices`: XLA would split the write over CPU threads, and a step would take six times as long.
-    return _at(table, index).set(value, mode="promise_in_bounds").reshape(jnp.shape(table))
+    return _at(table, index).set(value, mode="promise_in_bounds")
 
 
 def largest(values: jax.Array) -> jax.Array:

@@ -9,8 +9,14 @@ from rljax.rollout import episode_return
 
 SEEDS = 32  # tuning used seeds from 1,000 up
 MOUNTAIN_CAR = agents.DQN(
-    learning_rate=4e-3, learning_rate_end=0.0, learning_rate_steps=300_000, discount=0.999, n_step=6,
-    target_period=600, epsilon_end=0.05, epsilon_steps=10_000
+    learning_rate=4e-3,
+    learning_rate_end=0.0,
+    learning_rate_steps=300_000,
+    discount=0.999,
+    n_step=6,
+    target_period=600,
+    epsilon_end=0.05,
+    epsilon_steps=10_000,
 )
 TASKS = [
     ("cartpole", agents.DQN(), 200_000, 475),

@@ -9,6 +9,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 T = TypeVar("T")
+_BURST = 10  # divides the windows of a round number of steps
 
 
 def computed_once(value: T) -> T:
@@ -37,6 +38,24 @@ def if_any_run(flag: ArrayLike, change: Callable[[T], T], state: T) -> T:
     # A loop of at most one turn updates in place, where `lax.cond` copies.
     start = in_any_run(jnp.asarray(flag)), state
     return lax.while_loop(lambda loop: loop[0], lambda loop: (jnp.bool_(False), change(loop[1])), start)[1]
+
+
+def repeat(first: jax.Array, end: jax.Array, body: Callable[[jax.Array, T], T], state: T) -> T:
+    """`lax.fori_loop`. A GPU asks the host after each turn of a loop of unknown length, so there it goes in bursts."""
+
+    def in_bursts(state: T) -> T:
+        def burst(number: jax.Array, state: T) -> T:
+            start = first + number * _BURST
+            return lax.fori_loop(0, _BURST, lambda turn, state: body(start + jnp.int32(turn), state), state)
+
+        bursts = (end - first) // _BURST
+        return lax.fori_loop(first + bursts * _BURST, end, body, lax.fori_loop(0, bursts, burst, state))
+
+    return in_bursts(state) if on_gpu() else lax.fori_loop(first, end, body, state)
+
+
+def on_gpu() -> bool:
+    return jax.default_backend() == "gpu"
 
 
 def select(flag: ArrayLike, chosen: T, otherwise: T) -> T:

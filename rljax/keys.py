@@ -44,7 +44,7 @@ def _counters(shape: tuple[int, ...]) -> jax.Array:
 def _random_bits(data: jax.Array, bit_width: int, shape: tuple[int, ...]) -> jax.Array:
     low, high = threefry(*data)
     if shape:
-        low, high = threefry(low, high, _counters(shape), _BITS)
+        low, high = threefry(*computed_once((low, high)), _counters(shape), _BITS)
     if bit_width == 64:
         return (high.astype(jnp.uint64) << 32) | low.astype(jnp.uint64)
     return low.astype(f"uint{bit_width}")

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from rljax import keys
-from rljax.batching import computed_once, in_any_run, select
+from rljax.batching import computed_once, in_any_run, repeat, select
 from rljax.budget import Budget, EpisodeBudget, StepBudget, make_budget
 from rljax.curves import Metrics, Totals
 from rljax.errors import UsageError
@@ -154,7 +154,7 @@ def _segment_by_steps(
         return state, episode, {name: loop[2][name] + jnp.float32(value) for name, value in seen.items()}
 
     zeros = {name: jnp.float32(0) for name in run.totals.names if name != "steps"}
-    state, episode, sums = lax.fori_loop(tick, tick + ticks, one_tick, (run.agent, run.episode, zeros))
+    state, episode, sums = repeat(tick, tick + ticks, one_tick, (run.agent, run.episode, zeros))
     lanes = agent.parallel_envs or 1
     sums = {name: value if name in ("returns", "episodes") else value * lanes for name, value in sums.items()}
     totals = run.totals.add(run.totals.row({**sums, "steps": ticks * lanes}), window)

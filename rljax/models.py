@@ -50,7 +50,7 @@ class Model(struct.PyTreeNode):
         """A pair that has been tried, uniformly, with an outcome as often as it was seen."""
         word = keys.word(key)
         pair = read(self.tried, keys.index_below(word, self.num_tried))
-        state, action = lax.div(pair, jnp.int32(self.count.shape[1])), lax.rem(pair, jnp.int32(self.count.shape[1]))
+        state, action = divmod(pair.astype(jnp.uint32), self.count.shape[1])
         at = state, action, pick(read(self.count, state, action).astype(jnp.float32), keys.second_unit(word))
         outcome = read(self.outcome, *at)
         return Transition(state, action, read(self.reward, *at), outcome >> 1, (outcome & 1) == 1)

@@ -39,7 +39,9 @@ class TracedTable(struct.PyTreeNode):
     @classmethod
     def _fresh(cls, table: jax.Array, trace: jax.Array) -> Self:
         zeros = jnp.zeros(max(32, 4 << size_class(len(table))), jnp.float32)
-        return cls(table, trace, jnp.zeros(len(table), jnp.int32), zeros, zeros.at[0].set(1), jnp.float32(1), jnp.int32(0))
+        return cls(
+            table, trace, jnp.zeros(len(table), jnp.int32), zeros, zeros.at[0].set(1), jnp.float32(1), jnp.int32(0)
+        )
 
     @property
     def table(self) -> jax.Array:

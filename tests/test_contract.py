@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rljax
-from rljax import agents, envs
+from rljax import agents, batching, envs
 from rljax.settings import configure
 
 STEPS = 12
@@ -58,10 +58,11 @@ def test_contract(function, make, name):
 
 @pytest.mark.parametrize("name", agents.BUILT_IN)
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_training_lowers_for_accelerators(name, platform):
+def test_training_lowers_for_accelerators(name, platform, monkeypatch):
     """With no host callback, and no select of a whole table or buffer, as a batched `cond` or `while` would make."""
+    monkeypatch.setattr(batching, "on_gpu", lambda: True)
     env = envs.gridworld(["S" + "." * 995 + "G"])
-    train = jax.jit(jax.vmap(lambda key, agent: rljax.train(key, env, agent, steps=10_000)))
+    train = jax.jit(jax.vmap(lambda key, agent: rljax.train(key, env, agent, steps=10_000, points=20)))
     agent = make_agent(name)
     traced = train.trace(jax.random.split(jax.random.key(0), 3), stacked(agent, agent, agent))
     text = traced.lower(lowering_platforms=(platform,)).as_text()
@@ -85,3 +86,10 @@ def test_no_table_or_buffer_is_copied_at_each_step(name):
     stepping = [body for body in bodies if "scatter" in body]
     assert stepping
     assert not any(re.search(r"\[3,(997|3988)\b[\d,]*\]\S* copy\(", body) for body in stepping)
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_a_loop_takes_every_turn_in_order(on_gpu, monkeypatch):
+    monkeypatch.setattr(batching, "on_gpu", lambda: on_gpu)
+    last = jax.jit(lambda end: batching.repeat(np.int32(3), end, lambda turn, seen: seen + (turn == seen), 3))
+    assert [last(end) for end in (3, 9, 13, 40)] == [3, 9, 13, 40]

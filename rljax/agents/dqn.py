@@ -10,7 +10,8 @@ import optax
 from flax import struct
 from jax import lax
 
-from rljax import dqn, n_step, networks, policies, replay, schedules
+from rljax import dqn, keys, n_step, networks, policies, replay, schedules
+from rljax.batching import if_any_run
 from rljax.errors import UsageError
 from rljax.protocol import Agent, Spec
 from rljax.settings import count, flag, fraction, number, one_of, setting, widths
@@ -88,7 +89,7 @@ class DQN(Agent):
                 f"{spec.num_actions} actions; it must return [batch, {spec.num_actions}]"
             )
         example = Transition(obs, jnp.int32(0), jnp.float32(0), obs, False, False)
-        buffer = replay.init(example, self.capacity, prioritised=self.prioritised)
+        buffer = replay.init(_packed(example), self.capacity, prioritised=self.prioritised)
         return DQNState(params, spec, params, self._optimizer(0).init(params), buffer, jnp.float32(0))
 
     def values(self, state: DQNState, obs: Any) -> jax.Array:
@@ -110,16 +111,20 @@ class DQN(Agent):
     ) -> tuple[DQNState, dict[str, Any]]:
         # Gradient update number n falls due at step n * train_every, whatever num_envs is.
         def learn(number: jax.Array, state: DQNState) -> DQNState:
-            return self._learn(jax.random.fold_in(key, number), state, number * self.train_every)
+            return self._learn(keys.key_at(stream, number, 0), state, number * self.train_every)
 
-        first = jnp.maximum(step, self.warmup - 1) // self.train_every + 1
-        state = state.replace(buffer=replay.add(state.buffer, t))
-        state = lax.fori_loop(first, (step + self.num_envs) // self.train_every + 1, learn, state)
+        def due_by(step: jax.Array) -> jax.Array:
+            return lax.div(jnp.int32(step), jnp.int32(self.train_every)) + 1
+
+        stream = keys.stream(key)
+        state = state.replace(buffer=replay.add(state.buffer, _packed(t)))
+        state = lax.fori_loop(due_by(jnp.maximum(step, self.warmup - 1)), due_by(step + self.num_envs), learn, state)
         return state, {"loss": state.loss}
 
     def _learn(self, key: jax.Array, state: DQNState, step: jax.Array) -> DQNState:
-        due = step // self.target_period > (step - self.train_every) // self.target_period
-        target = optax.incremental_update(state.params, state.target_params, jnp.where(due, self.target_rate, 0))
+        due = lax.rem(step, jnp.int32(self.target_period)) < self.train_every
+        rate = jnp.where(due, self.target_rate, 0)
+        target = if_any_run(due, lambda old: optax.incremental_update(state.params, old, rate), state.target_params)
         slots, batch, discount, weights = self._sample(key, state.buffer)
         params, opt_state, loss, errors = dqn.update(
             state.params,
@@ -170,3 +175,8 @@ class DQN(Agent):
     def _q(self, spec: Spec, params: Any, obs: jax.Array) -> jax.Array:
         q: Any = self._network(spec).apply(params, self._inputs(spec, obs))
         return q if spec.legal is None else jnp.where(jnp.asarray(spec.legal)[obs], q, ILLEGAL)
+
+
+def _packed(t: Transition) -> Transition:
+    """With its small fields as floats, so that replay reads and writes one array."""
+    return t._replace(**{name: jnp.float32(getattr(t, name)) for name in ("action", "terminated", "truncated")})

@@ -41,6 +41,7 @@ def compiler_options() -> dict[str, Any]:
     skipped = ["cpu-parallel-task-assigner", *([] if FUSES_LOOPS else ["cse_barrier_expander"])]
     return {
         "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_multi_thread_eigen": False,
         "xla_cpu_enable_concurrency_optimized_scheduler": False,
         "xla_disable_hlo_passes": ",".join(skipped),
     }

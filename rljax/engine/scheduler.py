@@ -22,15 +22,16 @@ class Scheduler:
 
     def run(self, seconds: float, interrupted: Callable[[], bool]) -> None:
         """Train until all is done, the time is up or `interrupted()`. `watch` sees each block after each call."""
-        deadline, running = time.monotonic() + seconds, dict[Future[None], Block]()
+        deadline, running = time.monotonic() + seconds, dict[Future[None], tuple[Block, int]]()
         going = True
         try:
             while running or (going and self._waiting):
-                while going and self._waiting and self._has_room(running.values()):
+                while going and self._waiting and self._has_room(block for block, _ in running.values()):
                     block = self._waiting.popleft()
-                    running[self._pool.submit(block.advance)] = block
+                    worker = min(set(range(len(running) + 1)) - {busy for _, busy in running.values()})
+                    running[self._pool.submit(block.advance, worker)] = block, worker
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    block = running.pop(future)
+                    block, _ = running.pop(future)
                     future.result()
                     if block.outputs is None:
                         self._waiting.appendleft(block)

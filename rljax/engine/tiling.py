@@ -19,7 +19,7 @@ def workers() -> int:
 
 def cpu_width(state: Arrays, is_network: bool) -> int:
     """The best number of runs for a tile on a CPU, given the shapes of one run's state."""
-    if is_network:
+    if is_network:  # XLA picks its matrix kernels, and so its rounding, by the size of the batch
         return 1
     sizes = sorted(map(byte_size, state.values()))
     if not hardware.FUSES_LOOPS:
@@ -42,7 +42,11 @@ def block_shape(runs: int, state: Arrays, run_bytes: int, is_network: bool, memo
     width = _even_share(runs, lanes, widest)
     if width > 16:
         width = min(widest, -(-width // 16) * 16)  # whole vectors
-    deepest = max(1, min(most, _BLOCK_RUNS, _BLOCK_BYTES // byte_size(state)) // width) if hardware.on_cpu() else 1
+    deepest = (
+        max(1, min(most, _BLOCK_RUNS, _BLOCK_BYTES // byte_size(state)) // width)
+        if hardware.on_cpu() and not is_network
+        else 1
+    )
     return Shape(devices * _even_share(-(-runs // width), lanes, deepest), width)
 
 

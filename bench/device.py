@@ -56,7 +56,7 @@ def kernels_per_step(env, agent, runs):
     options = design.Options(1000, None, None, False, False, 0, False)
     workload = Workload(groups.make_groups(design.make_design(env, agent, None, None, runs, options))[0], options)
     workload.fit(runs, hardware.device_memory(0))
-    text = programs.compiled(workload.layout, workload.shape, "advance", 0).as_text()
+    text = programs.compiled(workload.layout, workload.shape, "advance").as_text()
     bodies = [
         re.search(rf"^%?{re.escape(body)} .*?^}}", text, re.M | re.S)[0]
         for body in re.findall(r"body=%?([\w.\-]+)", text)

@@ -47,13 +47,13 @@ class Block:
     def begun(self) -> bool:
         return self._state is not None
 
-    def advance(self, worker: int) -> None:
+    def advance(self) -> None:
         """Train for a moment. Sets `outputs` when the block is finished."""
         workload = self.workload
         self._inputs = self._inputs or workload.inputs(self._rows)
         state = self._state or workload.call("start", self._inputs)
         segments, began = workload.segments, time.perf_counter()
-        self._state, self._ticks, more = workload.call("advance", self._inputs, state, self._ticks, worker=worker)
+        self._state, self._ticks, more = workload.call("advance", self._inputs, state, self._ticks)
         if np.asarray(more).any():
             workload.segments = max(1, int(segments * min(30, _CALL_SECONDS / (time.perf_counter() - began))))
             return

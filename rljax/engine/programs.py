@@ -62,14 +62,11 @@ def shapes_of_one_run(layout: Layout) -> tuple[Arrays, Arrays]:
 
 
 @functools.lru_cache(maxsize=256)
-def compiled(layout: Layout, shape: Shape, name: str, copy: int) -> Any:
-    """One of the three programs. Each `copy` is an executable of its own, with its own scratch space."""
-    # JAX hands back the same executable unless an option differs; this one changes nothing in the code.
-    distinct = {"xla_cpu_parallel_codegen_split_count": 32 + copy} if copy else {}
-    return lowered(layout, shape, name).compile(hardware.compiler_options() | distinct)
+def compiled(layout: Layout, shape: Shape, name: str) -> Any:
+    """One of the three programs."""
+    return lowered(layout, shape, name).compile(hardware.compiler_options())
 
 
-@functools.lru_cache(maxsize=8)
 def lowered(layout: Layout, shape: Shape, name: str) -> Any:
     """Each program takes (common, own): what all runs share, and what has the block's leading axes."""
 

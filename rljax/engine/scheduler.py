@@ -22,16 +22,15 @@ class Scheduler:
 
     def run(self, seconds: float, interrupted: Callable[[], bool]) -> None:
         """Train until all is done, the time is up or `interrupted()`. `watch` sees each block after each call."""
-        deadline, running = time.monotonic() + seconds, dict[Future[None], tuple[Block, int]]()
+        deadline, running = time.monotonic() + seconds, dict[Future[None], Block]()
         going = True
         try:
             while running or (going and self._waiting):
-                while going and self._waiting and self._has_room(block for block, _ in running.values()):
+                while going and self._waiting and self._has_room(running.values()):
                     block = self._waiting.popleft()
-                    worker = min(set(range(len(running) + 1)) - {busy for _, busy in running.values()})
-                    running[self._pool.submit(block.advance, worker)] = block, worker
+                    running[self._pool.submit(block.advance)] = block
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    block, _ = running.pop(future)
+                    block = running.pop(future)
                     future.result()
                     if block.outputs is None:
                         self._waiting.appendleft(block)

@@ -17,7 +17,6 @@ from rljax.errors import UsageError
 from rljax.trees import byte_size
 
 EVAL_EPISODES = 16
-_MOST_COPIES = 16
 
 
 class Workload:
@@ -60,8 +59,6 @@ class Workload:
         self._runs, self._memory = max(1, runs), memory
         is_network = self.group.agents[0].parallel_envs is not None
         self.shape = tiling.block_shape(self._runs, self.state_shapes, self.run_bytes, is_network, memory)
-        # Threads that share one executable fight over the scratch space of its matrix products.
-        self._copies = min(tiling.workers(), self._runs, _MOST_COPIES) if is_network else 1
 
     @property
     def block_bytes(self) -> int:
@@ -72,14 +69,13 @@ class Workload:
 
     def compile(self, pool: Executor) -> list[Any]:
         """Start compiling, and return the futures."""
-        wanted = [*(("advance", copy) for copy in range(self._copies)), ("start", 0), ("measure", 0)]
-        return [pool.submit(programs.compiled, self.layout, self.shape, *program) for program in wanted]
+        return [
+            pool.submit(programs.compiled, self.layout, self.shape, name) for name in ("advance", "start", "measure")
+        ]
 
     def refit(self) -> bool:
         """Shrink the block if the compiler's scratch space makes it too large. Returns whether it changed."""
-        found = (
-            programs.compiled(self.layout, self.shape, name, 0).memory_analysis() for name in ("advance", "measure")
-        )
+        found = (programs.compiled(self.layout, self.shape, name).memory_analysis() for name in ("advance", "measure"))
         scratch = max(analysis.temp_size_in_bytes for analysis in found) * jax.local_device_count()
         before, runs = self.shape, self.shape.tiles * self.shape.width
         needed = byte_size([self.state_shapes, self.output_shapes]) + scratch // runs
@@ -99,14 +95,12 @@ class Workload:
             [np.asarray(leaf, like.dtype) for leaf, like in zip(leaves, self.layout.leaves, strict=True)]
         )
 
-    def call(self, name: str, inputs: tuple[list[Any], list[Any]], *own: Any, worker: int = 0) -> Any:
+    def call(self, name: str, inputs: tuple[list[Any], list[Any]], *own: Any) -> Any:
         """Run one of the three programs on a block."""
         budget = [np.asarray(leaf, np.int32) for leaf in jax.tree.leaves(self.group.budget)]
         common = inputs[0], jax.tree.unflatten(self.layout.budget_structure, budget)
         extra = (np.int32(self.segments),) if name == "advance" else ()
-        return programs.compiled(self.layout, self.shape, name, worker % self._copies)(
-            (*common, *extra), inputs[1], *own
-        )
+        return programs.compiled(self.layout, self.shape, name)((*common, *extra), inputs[1], *own)
 
     def finished(self, rows: np.ndarray, outputs: Arrays) -> Arrays:
         """The outputs of some runs, checked and scored."""

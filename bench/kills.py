@@ -7,12 +7,12 @@ import tempfile
 import time
 from pathlib import Path
 
-SWEEP = "sweep --env frozen-lake --agent sarsa --agent dqn --set capacity=2000 --seeds 12 --steps 150000 --checkpoint-every 0.1"
+SWEEP = "sweep --env frozen-lake --agent sarsa --agent dqn --set capacity=2000 --seeds 12 --steps 150000"
 KILLS = 20
 
 
 def started(out):
-    command = [sys.executable, "-m", "rljax", *SWEEP.split(), "--out", out]
+    command = [sys.executable, "-m", "rljax", *SWEEP.split(), "--out", out, "--checkpoint-every", "0.1"]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 

@@ -1,4 +1,4 @@
-"""Every agent x kind of environment x interface at 1, 64 and 4,096 runs, then the planners, statistics, files and plots.
+"""Every agent x kind of environment x interface at 1, 64 and 4,096 runs, then planners, statistics, files and plots.
 
 It is meant to find gaps, so its worlds are ones that nothing was tuned on. The bare functions are in `updates`.
 """

@@ -19,7 +19,7 @@ def computed_once(value: T) -> T:
 
 def after(earlier: jax.Array, index: ArrayLike) -> jax.Array:
     """`index`, made to wait for `earlier`. XLA's CPU backend fuses a loop only if it reads large tables in turn."""
-    return index + (earlier.ravel()[0] > jnp.inf)
+    return (earlier.ravel()[0] > jnp.inf) + index
 
 
 @jax.custom_batching.custom_vmap

@@ -67,7 +67,8 @@ def train(
     check_pair(env, agent)
     budget = make_budget(env, agent, steps, episodes, points)
     state, metrics = _train(key, env.replace(name=""), agent, budget)
-    if episodes is not None and not isinstance(metrics.episodes, jax.core.Tracer) and metrics.episodes < episodes:
+    countable = not isinstance(metrics.episodes, jax.core.Tracer)
+    if isinstance(budget, EpisodeBudget) and countable and metrics.episodes < budget.episodes:
         raise UsageError(budget.why_unmet(int(metrics.episodes)))
     return state, metrics
 
@@ -202,7 +203,8 @@ def _segment_by_episodes(
 
 
 def _new_episode(env: Env, key: jax.Array) -> Episode:
-    return Episode(*_strong(env.reset(key)), jnp.int32(0), jnp.float32(0))
+    state, obs = _strong(env.reset(key))
+    return Episode(state, obs, jnp.int32(0), jnp.float32(0))
 
 
 def _each_env(agent: Agent, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,7 +1,6 @@
 """Q-networks. Each maps a batch of observations to `[batch, num_actions]` values."""
 
 import functools
-from typing import Any
 
 import flax.linen as nn
 import jax

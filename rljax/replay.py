@@ -42,8 +42,8 @@ def init(example: Any, capacity: int, *, prioritised: bool = False) -> Buffer:
     leaves = tuple((jnp.shape(part), jnp.result_type(part).name) for part in parts)
     widths = {dtype: sum(math.prod(shape) for shape, other in leaves if other == dtype) for _, dtype in leaves}
     storage = {dtype: jnp.zeros((capacity, width), dtype) for dtype, width in widths.items()}
-    priorities = (sum_tree.init(capacity), jnp.float32(1)) if prioritised else (None, None)
-    return Buffer(storage, jnp.int32(0), jnp.int32(0), *priorities, capacity, structure, leaves)
+    tree, top = (sum_tree.init(capacity), jnp.float32(1)) if prioritised else (None, None)
+    return Buffer(storage, jnp.int32(0), jnp.int32(0), tree, top, capacity, structure, leaves)
 
 
 def add(buffer: Buffer, items: Any) -> Buffer:

@@ -33,4 +33,4 @@ def discounted_return(rewards: ArrayLike, discount: ArrayLike) -> jax.Array:
 
 def one_step_return(reward: ArrayLike, next_value: ArrayLike, discount: ArrayLike, terminated: ArrayLike) -> jax.Array:
     """r + discount * next_value, or r alone at a terminal state."""
-    return reward + discount * jnp.where(terminated, 0, next_value)
+    return jnp.where(terminated, 0, next_value) * discount + reward

@@ -19,7 +19,7 @@ def exponential(step: ArrayLike, start: ArrayLike, end: ArrayLike, steps: ArrayL
 
 def inverse_time(step: ArrayLike, start: ArrayLike, half_life: ArrayLike) -> jax.Array:
     """start / (1 + step / half_life), which meets the Robbins-Monro conditions."""
-    return start / (1 + jnp.divide(step, half_life))
+    return jnp.divide(start, 1 + jnp.divide(step, half_life))
 
 
 def ramp(step: ArrayLike, start: ArrayLike, end: ArrayLike | None, steps: ArrayLike) -> ArrayLike:

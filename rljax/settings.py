@@ -74,9 +74,13 @@ def setting(default: Any, check: Check, doc: str, *, static: bool = False) -> An
     return struct.field(pytree_node=not static, default=default, metadata={"check": check, "doc": doc})
 
 
+def declared(subject: Any) -> dict[str, Any]:
+    """An environment's or agent's settings: fields made by `setting`, and any other whose default is a plain number."""
+    return _declared(subject.__class__)
+
+
 @functools.cache
-def declared(cls: Any) -> dict[str, dataclasses.Field[Any]]:
-    """A class's settings: fields made by `setting`, and any other whose default is a plain number."""
+def _declared(cls: Any) -> dict[str, Any]:
     fields = dataclasses.fields(cls)
     return {f.name: f for f in fields if "check" in f.metadata or isinstance(f.default, int | float)}
 
@@ -93,7 +97,7 @@ def checked(name: str, value: Any, check: Check) -> Any:
 
 def configure(subject: T, changes: Mapping[str, Any], prefix: str = "") -> T:
     """A copy of an environment or agent with `changes` made, and every setting that is not traced checked."""
-    fields = declared(type(subject))
+    fields = declared(subject)
     for name in changes:
         if name not in fields:
             raise unknown("setting", prefix + name, [prefix + known for known in fields])

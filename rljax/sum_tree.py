@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from rljax import keys
-from rljax.tables import pick, total
+from rljax.batching import computed_once
+from rljax.tables import pick, read, total, write
 
 _FANOUT = 8
 Tree = tuple[jax.Array, ...]
@@ -20,16 +21,16 @@ def init(size: int) -> Tree:
 
 def weights(tree: Tree, indices: jax.Array) -> jax.Array:
     """The weights at `indices`."""
-    return tree[0].reshape(-1)[indices]
+    return read(tree[0], *divmod(indices.astype(jnp.uint32), _FANOUT))
 
 
 def assign(tree: Tree, indices: jax.Array, values: jax.Array) -> Tree:
     """The tree with new weights at `indices`. Each sum is made afresh from its children, so none drifts."""
-    levels = []
+    levels, nodes = [], indices.astype(jnp.uint32)
     for level in tree:
-        levels.append(level.reshape(-1).at[indices].set(values).reshape(level.shape))
-        indices = indices // _FANOUT
-        values = total(levels[-1][indices])
+        nodes, places = divmod(nodes, _FANOUT)
+        levels.append(write(level, nodes, places, value=values))
+        values = total(read(levels[-1], nodes))
     return tuple(levels)
 
 
@@ -37,5 +38,5 @@ def draw(key: jax.Array, tree: Tree, number: int) -> jax.Array:
     """`number` indices, with replacement. Never one of weight zero."""
     nodes = jnp.zeros(number, jnp.int32)
     for level, uniform in zip(tree[::-1], keys.unit(keys.words(key, (len(tree), number))), strict=True):
-        nodes = nodes * _FANOUT + jax.vmap(pick)(level[nodes], uniform)
+        nodes = computed_once(nodes * _FANOUT + jax.vmap(pick)(read(level, nodes), uniform))
     return nodes

@@ -93,7 +93,7 @@ def test_a_finished_folder_is_shown_and_loads_whole(unbroken, capsys):
 
 def test_other_results_are_never_overwritten(unbroken, tmp_path):
     before = contents(unbroken)
-    with pytest.raises(UsageError, match="different sweep.*seeds"):
+    with pytest.raises(UsageError, match=r"different sweep.*seeds"):
         rljax.sweep(**TABULAR | {"seeds": 8}, out=unbroken)
     with (
         Folder(unbroken).claimed(rljax.load(unbroken).record["specification"]),

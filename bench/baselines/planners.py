@@ -21,7 +21,7 @@ def _with_an_end_state(mdp):
 
 
 def toolbox(mdps, discount, epsilon):
-    """A call that gives each MDP's values. Only `run` is timed: the constructor's checks take time in states squared."""
+    """A call that gives each MDP's values. Only `run` is timed, as the constructor's checks are slow."""
     from mdptoolbox.mdp import ValueIteration
 
     solvers = []

@@ -54,7 +54,7 @@ def environments(
         raise UsageError("--mazes goes with --env random-maze")
     shaping = {key for name in names for key in envs.layout_options(name) if f"env.{key}" in settings}
     shapes = {key: settings.pop(f"env.{key}") for key in sorted(shaping)}
-    worlds = []
+    worlds: list[Any] = []
     for name in names:
         axes = {key: values for key, values in shapes.items() if key in envs.layout_options(name)}
         for values in itertools.product(*axes.values()):

@@ -43,7 +43,7 @@ def _settings(name: str) -> dict[str, str]:
 
     subject, prefix = (agents.make(name), "") if name in agents.BUILT_IN else (envs.make(name), "env.")
     found = {f"env.{key}={value}": "shapes the world" for key, value in envs.layout_options(name).items()}
-    for key, field in declared(type(subject)).items():
+    for key, field in declared(subject).items():
         value = shown(subject, key)
         found[f"{prefix}{key}={f'{value:g}' if isinstance(value, float) else str(value).lower()}"] = field.metadata[
             "doc"

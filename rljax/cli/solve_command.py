@@ -1,7 +1,6 @@
 """`rljax solve`."""
 
 import json
-import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,7 +35,7 @@ def solve(
 
     worlds = arguments.environments([env], settings, None, legend, start, goal)
     discount = settings.pop("discount", [0.99])[0]
-    known = ["discount", *(f"env.{name}" for name in declared(type(worlds[0])))]
+    known = ["discount", *(f"env.{name}" for name in declared(worlds[0]))]
     if strange := [name for name in settings if name not in known]:
         raise unknown("setting", strange[0], known)
     if len(worlds) > 1 and (plot or gif):
@@ -59,38 +58,23 @@ def _sampler(policy: Any) -> Any:
 
 
 def _as_json(world: Any, solution: Any) -> str:
-    import numpy as np
-
     from rljax.envs.grids import FLOOR, START, WALL, Gridworld
 
-    values = [_number(value) for value in solution.v.tolist()]
-    policy = [[action for action, share in enumerate(row) if share] for row in solution.policy.tolist()]
+    values: list[Any] = [_number(value) for value in solution.v.tolist()]
+    policy: list[Any] = [[action for action, share in enumerate(row) if share] for row in solution.policy.tolist()]
     if isinstance(world, Gridworld):
-        kinds, width = world.layout.ravel().tolist(), world.layout.shape[1]
-        values = [None if kind == WALL else value for kind, value in zip(kinds, values, strict=True)]
-        policy = [
-            best if kind in (FLOOR, START) else None if kind == WALL else []
-            for kind, best in zip(kinds, policy, strict=True)
-        ]
-        values, policy = (
-            [flat[first : first + width] for first in np.arange(0, len(flat), width)] for flat in (values, policy)
-        )
-    answer = {
-        "env": world.name,
-        "start_value": _number(float(solution.start_value)),
-        "values": values,
-        "policy": policy,
-    }
-    # JSON has no infinity, but every reader takes a number that overflows for one.
-    return "{" + ", ".join(f'"{key}": {_dumped(key, value)}' for key, value in answer.items()) + "}"
-
-
-def _dumped(key: str, value: Any) -> str:
-    return json.dumps(value) if key == "env" else json.dumps(value).replace("Infinity", "1e999")
+        for state, kind in enumerate(world.layout.ravel().tolist()):
+            if kind not in (FLOOR, START):
+                values[state], policy[state] = (None, None) if kind == WALL else (0.0, [])
+        firsts = range(0, len(values), world.layout.shape[1])
+        values, policy = ([flat[first : first + firsts.step] for first in firsts] for flat in (values, policy))
+    answer = json.dumps({"start_value": _number(solution.start_value), "values": values, "policy": policy})
+    # JSON has no infinity, but readers take a number that overflows for one.
+    return f'{{"env": {json.dumps(world.name)}, {answer[1:].replace("Infinity", "1e999")}'
 
 
 def _number(value: float) -> float:
-    return float(f"{value:.10g}") + 0.0 if math.isfinite(value) else value
+    return float(f"{value:.10g}") + 0.0
 
 
 def _as_text(world: Any, solution: Any, discount: float) -> str:

@@ -41,12 +41,10 @@ def print_summary(result: Result, metric: str | None = None, top: int = MOST_ROW
     print(f"{place}: mean of {summary['runs'].iloc[0]:,} run(s) a row, best first")
     Console(width=1000).print(table)
     if len(summary) > top:
-        failed = summary[["diverged", "no_episode"]].iloc[top:].sum()
-        print(
-            f"... and {len(summary) - top:,} more, with {failed.iloc[0]:,} runs diverged and {failed.iloc[1]:,} without an episode"
-        )
+        diverged, empty = summary[["diverged", "no_episode"]].iloc[top:].sum()
+        print(f"... and {len(summary) - top:,} more, with {diverged:,} runs diverged and {empty:,} without an episode")
     print("* cannot be told from the best" + (" in its environment" if "env" in columns else ""))
     print(
-        f"{len(result.columns['steps']):,} runs, {steps:,} steps in {seconds['run']:.1f} s "
-        f"({steps / seconds['run']:,.0f} a second), after {seconds['compile'] + seconds['solve']:.1f} s of compiling and solving"
+        f"{len(result.columns['steps']):,} runs, {steps:,} steps in {seconds['run']:.1f} s, "
+        f"after {seconds['compile'] + seconds['solve']:.1f} s of compiling and solving"
     )

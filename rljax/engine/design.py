@@ -66,8 +66,8 @@ def make_design(
     worlds, learners = _listed(env, Env, envs.make, "environment"), _listed(agent, Agent, agents.make, "agent")
     rows, seeds = _setting_rows(vary or {}, configs, len(worlds) * len(learners)), _seeds(seeds)
     names = list(dict.fromkeys(name for row in rows for name in row))
-    known = {ENV_PREFIX + name for cls in set(map(type, worlds)) for name in declared(cls)}
-    known |= {name for cls in set(map(type, learners)) for name in declared(cls)}
+    known = {ENV_PREFIX + name for world in worlds for name in declared(world)}
+    known |= {name for learner in learners for name in declared(learner)}
     for name in names:
         if name not in known:
             raise unknown("setting", name, known)
@@ -84,7 +84,7 @@ def make_design(
     for name in names:
         side, variants = (0, env_variants) if name.startswith(ENV_PREFIX) else (1, agent_variants)
         field = name.removeprefix(ENV_PREFIX)
-        values = [shown(v, field) if field in declared(type(v)) else None for v in variants]
+        values = [shown(v, field) if field in declared(v) else None for v in variants]
         labels[name] = [values[pair[side]] for pair in chosen]
     for e, a in chosen:
         check_pair(env_variants[e], agent_variants[a])
@@ -134,7 +134,7 @@ def _variants(subjects: Sequence[Any], rows: list[dict[str, Any]], prefix: str) 
     variants: list[Any] = []
     choices = []
     for subject in subjects:
-        fields = declared(type(subject))
+        fields = declared(subject)
         found: dict[tuple[Any, ...], int] = {}
         choice = []
         for row in rows:
@@ -166,5 +166,5 @@ def name_of(subject: Env | Agent) -> str:
 
 
 def _differences(subject: Any, namesakes: list[Any]) -> str:
-    fields = [f for f in declared(type(subject)) if any(getattr(o, f, None) != getattr(subject, f) for o in namesakes)]
+    fields = [f for f in declared(subject) if any(getattr(o, f, None) != getattr(subject, f) for o in namesakes)]
     return f"({', '.join(f'{field}={shown(subject, field)}' for field in fields)})" if fields else ""

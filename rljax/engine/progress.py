@@ -35,7 +35,7 @@ class Monitor:
         self, design: Design, blocks: list[Block], done: int, show: bool, callback: Callable[[Report], Any] | None
     ) -> None:
         self._design, self._show, self._callback = design, show, callback
-        self._configs = pd.DataFrame(design.labels) if callback else None
+        self._configs = pd.DataFrame(design.labels if callback else {})
         self._seen = weakref.WeakKeyDictionary({block: block.progress() for block in blocks})
         self._totals = weakref.WeakKeyDictionary[Block, Any]()
         self._all_runs = max(1, done + sum(len(block.rows) for block in blocks))

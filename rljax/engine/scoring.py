@@ -17,7 +17,7 @@ _ROUNDING = 1e-7  # a regret this small, relative to v*, is the solvers' own err
 
 
 def score(group: Group, answers: Stack, configs: np.ndarray, outputs: Arrays, size: int) -> Arrays:
-    """`outputs`, with the tables and greedy policies of its runs turned into scores. Blocks have at most `size` runs."""
+    """`outputs`, with the tables and greedy policies of its runs turned into scores. `size` is a full block's."""
     outputs = dict(outputs)
     values, greedy = outputs.pop("values"), outputs.pop("curve.greedy", None)
     best, q, counted = answers.take(configs)

@@ -83,10 +83,10 @@ def sweep(
         folder = None if out is None else Folder(out)
         if folder and (stored := hosts.from_lead(lambda: stack.enter_context(folder.claimed(specification())))):
             print(f"{folder.path} holds this sweep's finished results; nothing to train.", file=sys.stderr)
-            result = Result(*stored, design.agents)
+            result = Result(stored[0], stored[1], design.agents)
         else:
             pool = stack.enter_context(ThreadPoolExecutor(hardware.cores(), initializer=_same_config()))
-            training = Training(design, workloads, folder and Checkpoints(folder.checkpoints))
+            training = Training(design, workloads, Checkpoints(folder.checkpoints) if folder else None)
             _compile(workloads, pool)
             compiled, answers = time.perf_counter(), Answers(pool)
             for workload in workloads:

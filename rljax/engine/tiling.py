@@ -29,12 +29,13 @@ def cpu_width(state: Arrays, is_network: bool) -> int:
 
 
 def block_shape(runs: int, state: Arrays, run_bytes: int, is_network: bool, memory: int) -> Shape:
-    """The shape of equal blocks that cover `runs` with little to spare. Each worker's block fits its share of `memory`."""
+    """The shape of equal blocks that cover `runs` with little to spare. Each fits a worker's share of `memory`."""
     devices = jax.local_device_count()
     if run_bytes * devices > memory:
+        needed, free = hardware.format_bytes(run_bytes), hardware.format_bytes(memory / devices)
         raise UsageError(
-            f"one run needs {hardware.format_bytes(run_bytes)}, and a device has {hardware.format_bytes(memory / devices)} "
-            "to give; raise --max-memory, or make the run smaller (capacity, hidden, the map)"
+            f"one run needs {needed}, and a device has {free} to give; raise --max-memory, or make the run smaller "
+            "(capacity, hidden, the map)"
         )
     lanes = devices * min(workers(), memory // (run_bytes * devices))
     most = memory // lanes // run_bytes

@@ -1,4 +1,4 @@
-"""Trains the prepared workloads in rounds. After each, hosts swap what they have finished and a checkpoint is written."""
+"""Trains the workloads in rounds. After each, hosts swap what they have finished and a checkpoint is written."""
 
 import contextlib
 import signal

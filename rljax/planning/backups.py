@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import chex
 import jax
@@ -64,7 +64,7 @@ class Lookahead(NamedTuple):
         return fold(jnp.logical_or, (self.weight > 0) & self.ahead(states))
 
 
-def fold(operation: jnp.ufunc, stack: jax.Array) -> jax.Array:
+def fold(operation: Any, stack: jax.Array) -> jax.Array:
     """Reduce the first axis; a short one elementwise, which XLA fuses with the gathers before it."""
     if len(stack) > _LONGEST_UNROLLED:
         return operation.reduce(stack, axis=0)

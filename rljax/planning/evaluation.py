@@ -38,7 +38,7 @@ def bellman_equations(mdp: MDP, policy: ArrayLike, discount: ArrayLike) -> Equat
     # With endless gains and endless losses, the mean reward far in the future decides.
     still = lax.stop_gradient(chain._replace(reward=jnp.zeros_like(chain.reward)))
     mixed = jnp.any(loses & gains)
-    _, rate = lax.while_loop(lambda loop: mixed & (loop[0] < _DRIFT_STEPS), drift, (0, rewards[0, 0]))
+    _, rate = lax.while_loop(lambda loop: mixed & (loop[0] < _DRIFT_STEPS), drift, (jnp.int32(0), rewards[0, 0]))
     rate = jnp.where(jnp.abs(rate) > 1e-4 * jnp.abs(rewards).max(), rate, 0)
     endless = jnp.where(loses | gains, jnp.where(loses & gains, rate, jnp.where(gains, 1, -1)) * jnp.inf, 0)
     solvable = ~(loses | gains | (idle[0] & idle[1]))

@@ -27,7 +27,7 @@ def value_iteration(
     safe, _ = safe_actions(look)
     unbounded = may_gain_for_ever(look, safe)
     limit = jnp.where(unbounded, 0, max_iterations)
-    v = jnp.where(safe.any(axis=0), 0, -jnp.inf).astype(look.reward.dtype)
+    v = jnp.where(safe.any(axis=0), _first_guess(look, discount), -jnp.inf).astype(look.reward.dtype)
     # Without a discount, backups from 0 can overrate a gain whose cost lies just past the horizon. From the values of
     # the costs alone they rise to the right answer.
     costs = look._replace(reward=jnp.minimum(look.reward, 0))
@@ -55,6 +55,13 @@ def policy_iteration(mdp: MDP, discount: ArrayLike, max_iterations: ArrayLike = 
     start = policies.normalised(first.T), jnp.zeros(mdp.num_states), jnp.bool_(False), jnp.bool_(False), jnp.int32(0)
     _, v, stable, converged, rounds = lax.while_loop(lambda loop: ~loop[2] & (loop[4] < max_iterations), improve, start)
     return _optimal(mdp, look, v, stable & converged & ~may_gain_for_ever(look, safe), rounds)
+
+
+def _first_guess(look: Lookahead, discount: ArrayLike) -> jax.Array:
+    """Where every step costs, what the cheapest endless episode is worth; far states then start out right. Else 0."""
+    goes_on = fold(jnp.add, look.weight) > discount * (1 - 1e-6)
+    guess = jnp.max(jnp.where(goes_on, look.reward, -jnp.inf)) / (1 - discount)
+    return jnp.where(jnp.isfinite(guess), jnp.minimum(guess, 0), 0)
 
 
 def _best_actions(look: Lookahead, v: jax.Array) -> jax.Array:

@@ -114,8 +114,8 @@ class Result:
         if worlds[0] != worlds[1] and max(map(len, worlds)) > 1:
             raise UsageError("the two sides were run on different environments; name one with 'env'")
         runs = [self.samples().runs[configs].ravel() for configs in sides]
-        values = (summary.scores(self.columns, metric or self.metric, numbers) for numbers in runs)
-        return stats.paired_difference(*values, confidence=confidence)
+        ours, theirs = (summary.scores(self.columns, metric or self.metric, numbers) for numbers in runs)
+        return stats.paired_difference(ours, theirs, confidence)
 
     def agent(self, run: int, like: Agent | None = None) -> trained.TrainedAgent:
         """The trained agent of one run. After `load`, pass an agent with a class or network of your own as `like`."""

@@ -33,6 +33,7 @@ def side(init, add, sample, obs_size, turns):
         held[0], batch = loop(held[0])
         return batch
 
+    call()  # flashbax's state changes type in the first call, which would compile the second too
     return Side(call, turns)
 
 

@@ -124,7 +124,7 @@ def _tick(
     env: Env, agent: Agent, stream: keys.Stream, state: Any, episode: Episode, tick: jax.Array
 ) -> tuple[Any, Episode, jax.Array, jax.Array, dict[str, Any]]:
     """One step in each of the run's environments, then one update. Also gives the returns of episodes that ended."""
-    step = tick * (agent.parallel_envs or 1)
+    step, agent = tick * (agent.parallel_envs or 1), jax.tree.map(_single_precision, agent)
 
     def interact(lane: Any, episode: Episode) -> tuple[Episode, Transition, jax.Array]:
         action = agent.act(keys.key_at(stream, tick, lane + _ACT), state, episode.obs, step)
@@ -212,6 +212,11 @@ def _each_env(agent: Agent, function: Callable[..., Any], *arguments: Any) -> An
     if agent.parallel_envs is None:
         return function(0, *arguments)
     return jax.vmap(function)(_PURPOSES * jnp.arange(agent.parallel_envs), *arguments)
+
+
+def _single_precision(setting: Any) -> Any:
+    """Learning is in float32 even where JAX's x64 is on."""
+    return jnp.float32(setting) if jnp.result_type(setting) == jnp.float64 else setting
 
 
 def _strong(tree: Any) -> Any:

@@ -1,6 +1,7 @@
 """Q-networks. Each maps a batch of observations to `[batch, num_actions]` values."""
 
 import functools
+import itertools
 
 import flax.linen as nn
 import jax
@@ -43,9 +44,17 @@ class ConvNet(nn.Module):
     def __call__(self, obs: jax.Array) -> jax.Array:
         x = _as_float(obs)
         while max(x.shape[1:3]) > 16:
-            x = nn.relu(nn.Conv(self.filters, (3, 3), strides=2)(x))
-        x = nn.relu(nn.Conv(self.filters, (3, 3), padding="VALID" if min(x.shape[1:3]) >= 3 else "SAME")(x))
+            x = _convolved(x, self.filters, stride=2)
+        x = _convolved(x, self.filters, stride=1)
         return MLP(self.num_actions, self.hidden, self.dueling)(x)
+
+
+def _convolved(x: jax.Array, filters: int, stride: int) -> jax.Array:
+    """As a product with the image's patches. XLA's CPU convolution has a gradient that is many times slower."""
+    height, width = (max(1, size - 2) for size in x.shape[1:3])
+    corners = itertools.product(range(min(3, x.shape[1])), range(min(3, x.shape[2])))
+    patches = jnp.concatenate([x[:, i : i + height : stride, j : j + width : stride] for i, j in corners], axis=-1)
+    return nn.relu(nn.Dense(filters)(patches.reshape(-1, patches.shape[-1]))).reshape(*patches.shape[:3], filters)
 
 
 def _as_float(obs: jax.Array) -> jax.Array:

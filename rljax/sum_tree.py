@@ -7,7 +7,7 @@ from rljax import keys
 from rljax.batching import computed_once
 from rljax.tables import pick, read, total, write
 
-_FANOUT = 8
+_FANOUT = 12
 Tree = tuple[jax.Array, ...]
 """Levels of shape `[nodes, fanout]`, leaves first."""
 

@@ -135,7 +135,7 @@ def test_a_users_network_comes_back_with_like(tmp_path):
 @pytest.mark.parametrize("shape", [(10, 10, 4), (84, 84, 1), (2, 5, 3)])
 def test_images_get_the_convolutional_network(shape):
     state = jax.eval_shape(agents.DQN(capacity=64).init, KEY, Spec(3, obs_shape=shape, obs_dtype="uint8"))
-    assert "Conv_0" in state.params["params"]
+    assert state.params["params"]["Dense_0"]["kernel"].shape == (min(3, shape[0]) * 3 * shape[2], 16)
     assert state.buffer.storage["uint8"].shape == (64, 2 * np.prod(shape))
     assert jax.eval_shape(networks.ConvNet(3).apply, state.params, jnp.zeros((7, *shape), jnp.uint8)).shape == (7, 3)
 
@@ -154,3 +154,9 @@ def test_images_get_the_convolutional_network(shape):
 def test_mistakes_are_refused_before_training(agent, message):
     with pytest.raises(UsageError, match=message):
         rljax.sweep("cartpole", agent, steps=10**9)
+
+
+def test_learning_works_under_x64():
+    with jax.enable_x64(True):
+        result = rljax.sweep("lecture-grid", ["sarsa-lambda", agents.DQN(**QUICK)], steps=200, exact=False)
+    assert result.agent(0).q.dtype == np.float32 and result.runs["episodes"].all()

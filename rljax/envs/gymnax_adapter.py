@@ -33,7 +33,7 @@ class GymnaxEnv(Env):
 
     def _params(self) -> Any:
         chosen = {name: getattr(self, name) for name in _real_parameters(self.defaults)}
-        return self.defaults.replace(**chosen, max_steps_in_episode=self.time_limit)
+        return self.defaults.replace(**chosen | {"max_steps_in_episode": self.time_limit})
 
     def _observed(self, obs: Any) -> jax.Array:
         return jnp.reshape(obs, self.spec.obs_shape).astype(self.spec.obs_dtype)
@@ -51,7 +51,10 @@ def _adapter(name: str) -> type[GymnaxEnv]:
         raise UsageError("this gymnax cannot tell a time limit from an end; run: pip install 'gymnax>=1.1'")
     if name not in gymnax.registered_envs:
         raise unknown("gymnax environment", name, gymnax.registered_envs)
-    world, defaults = gymnax.make(name)
+    try:
+        world, defaults = gymnax.make(name)
+    except OSError as error:
+        raise UsageError(f"gymnax could not fetch the data of {name}: {error}") from None
     spaces = gymnax.environments.spaces
     actions, observations = world.action_space(defaults), world.observation_space(defaults)
     if not isinstance(actions, spaces.Discrete):
@@ -70,4 +73,4 @@ def _adapter(name: str) -> type[GymnaxEnv]:
 
 def _real_parameters(params: Any) -> list[str]:
     leaves = [field.name for field in dataclasses.fields(params) if field.metadata.get("pytree_node", True)]
-    return [name for name in leaves if isinstance(getattr(params, name), float)]
+    return [name for name in leaves if isinstance(getattr(params, name), float) and name != "max_steps_in_episode"]

@@ -36,7 +36,7 @@ class Model(struct.PyTreeNode):
         """The model after one more transition. A pair with more than K outcomes gets a NaN reward."""
         outcome, counts = 2 * t.next_obs + jnp.asarray(t.terminated, jnp.int32), read(self.count, t.obs, t.action)
         fits = (read(self.outcome, t.obs, t.action) == outcome) | (counts == 0)
-        at = t.obs, t.action, pick(fits.astype(jnp.float32), jnp.float32(0))
+        at = t.obs, t.action, jnp.argmax(fits)  # not `pick`, which JAX 0.10 miscompiles here under vmap
         count, mean = entry(counts, at[2]) + 1, read(self.reward, *at)
         return type(self)(
             write(self.outcome, *at, value=outcome),

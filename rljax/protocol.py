@@ -39,7 +39,15 @@ def time_limit_setting(default: int = NO_TIME_LIMIT) -> Any:
     return setting(default, _time_limit, "steps after which an episode is cut short; none for no limit")
 
 
-class Env(struct.PyTreeNode, kw_only=True):
+class _Settings(struct.PyTreeNode, kw_only=True):
+    kind: Any = struct.field(pytree_node=False, default=None, repr=False)
+    """The class. JAX takes dataclasses with alike fields for equal, and `jit` could then run one's code for another."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", type(self))
+
+
+class Env(_Settings, kw_only=True):
     """A world. It never resets itself, and leaves the time limit to the loop."""
 
     name: str = struct.field(pytree_node=False, default="")
@@ -66,7 +74,7 @@ class Env(struct.PyTreeNode, kw_only=True):
         return self
 
 
-class Agent(struct.PyTreeNode, kw_only=True):
+class Agent(_Settings, kw_only=True):
     """A learner. Its fields are its settings; all that it learns is in the state that `init` makes."""
 
     name: ClassVar[str] = ""

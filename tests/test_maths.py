@@ -8,7 +8,7 @@ from jax.extend.random import threefry_2x32
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from rljax import Transition, keys, policies, returns, schedules, td
+from rljax import Transition, keys, models, policies, returns, schedules, td
 
 Q = np.array([[1.0, 2.0], [4.0, 8.0]], np.float32)
 STEP = Transition(obs=0, action=1, reward=3.0, next_obs=1)
@@ -121,3 +121,20 @@ def test_the_loops_keys_work_with_jax_random():
     samples = np.asarray(draws(jax.random.key(0)))
     assert stats.kstest(samples.ravel(), "norm").pvalue > 1e-3
     assert np.abs(np.corrcoef(samples) - np.eye(4)).max() < 0.06
+
+
+@pytest.mark.parametrize("width", [2, 3, 4, 5, 6, 7, 10, 13])
+def test_vectorised_choices_equal_choices_made_one_at_a_time(width):
+    """Short rows take the compiler's strided paths, in which it has had faults."""
+    generator = np.random.default_rng(width)
+    rows, numbers = np.float32(generator.integers(3, size=(70, width))), np.arange(70, dtype=np.int32)
+
+    def choices(arguments):
+        row, number = arguments
+        key, seen = keys.key_at((np.uint32(1), np.uint32(2)), number, 0), Transition(0, 0, 1.0, number % 5)
+        model = models.Model.empty(1, 1, width).observe(seen._replace(next_obs=number % 3))
+        chosen = policies.greedy(key, row), policies.epsilon_greedy(key, row, 0.3), policies.sample(key, row + 1)
+        return chosen, policies.greedy_probs(row), jax.lax.fori_loop(0, 2, lambda _, m: m.observe(seen), model).count
+
+    together, singly = jax.jit(lambda given: (jax.vmap(choices)(given), jax.lax.map(choices, given)))((rows, numbers))
+    jax.tree.map(assert_array_equal, together, singly)

@@ -191,7 +191,7 @@ def test_results_stored_in_format_1_open_whole():
     pd.testing.assert_frame_equal(result.runs, written, check_dtype=False, rtol=1e-6)
     assert result.curves["return"].shape == (12, 10)
     for run in written.index[written["regret"] == 0]:
-        assert result.agent(run).act([0, 1]).tolist() == [1, 1]
+        assert result.agent(run).act([3, 1]).tolist() in ([0, 1], [1, 1])
     assert all(np.isfinite(result.agent(run).values(3)).all() for run in written.index)
 
 

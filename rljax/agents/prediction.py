@@ -34,6 +34,7 @@ class Prediction(Tabular):
     """An array of `[S]` actions or of `[S, A]` probabilities; by default, uniform."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if isinstance(self.policy, list | tuple):  # a pytree would make a leaf of each number
             object.__setattr__(self, "policy", np.asarray(self.policy))
 

@@ -37,8 +37,12 @@ def compiler_options() -> dict[str, Any]:
     """Options for one program; they change no global setting."""
     if not on_cpu():
         return {}
-    # Our own threads keep the cores busy. Older XLA drops the barriers of `computed_once` before it fuses.
-    skipped = ["cpu-parallel-task-assigner", *([] if FUSES_LOOPS else ["cse_barrier_expander"])]
+    # Our own threads keep the cores busy. Older XLA drops the barriers of `computed_once` before it fuses,
+    # and if they are kept, it cannot compile a small loop that holds one.
+    skipped = [
+        "cpu-parallel-task-assigner",
+        *([] if FUSES_LOOPS else ["cse_barrier_expander", "small-while-loop-hoisting"]),
+    ]
     return {
         "xla_cpu_prefer_vector_width": 512,
         "xla_cpu_multi_thread_eigen": False,

@@ -10,9 +10,10 @@ from rljax import policies
 from rljax.engine.answers import chunk_size, precisely
 from rljax.engine.groups import Group, Stack
 from rljax.engine.kernels import Arrays
-from rljax.planning.evaluation import DIRECT_STATES, bellman_equations, eliminate
+from rljax.planning.evaluation import bellman_equations, eliminate
 from rljax.planning.exact import solve_sparse
 
+_DENSE_STATES = 68  # past an 8x8 grid, sparse elimination on the host is faster
 _ROUNDING = 1e-7  # a regret this small, relative to v*, is the solvers' own error
 
 
@@ -51,7 +52,7 @@ def _start_values(group: Group, configs: np.ndarray, tables: np.ndarray, size: i
         rows = np.minimum(np.arange(first, first + size), len(configs) - 1)
         with precisely():
             solved, start = _equations(stack.structure, stack.shared, stack.take(configs[rows]), tables[rows])
-        v = np.asarray(solved) if tables.shape[1] <= DIRECT_STATES else solve_sparse(solved)
+        v = np.asarray(solved) if tables.shape[1] <= _DENSE_STATES else solve_sparse(solved)
         start = np.asarray(start)
         found.append(np.cumsum(start * np.where(start > 0, v, 0), axis=1)[:, -1])
     return np.concatenate(found)[: len(configs)]
@@ -63,6 +64,6 @@ def _equations(structure: Any, shared: tuple[bool, ...], leaves: list[Any], tabl
         env, agent = jax.tree.unflatten(structure, leaves)
         mdp = env.mdp()
         equations = bellman_equations(mdp, policies.greedy_probs(table), agent.discount)
-        return eliminate(equations.chain) + equations.endless if len(table) <= DIRECT_STATES else equations, mdp.start
+        return eliminate(equations.chain) + equations.endless if len(table) <= _DENSE_STATES else equations, mdp.start
 
     return jax.vmap(one, ([None if is_shared else 0 for is_shared in shared], 0))(leaves, tables)

@@ -8,6 +8,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from rljax import policies
+from rljax.batching import computed_once
 from rljax.mdp import MDP
 from rljax.planning.backups import Lookahead, as_probabilities
 from rljax.planning.endless import safe_actions
@@ -47,10 +48,18 @@ def bellman_equations(mdp: MDP, policy: ArrayLike, discount: ArrayLike) -> Equat
 
 
 def eliminate(chain: Lookahead) -> jax.Array:
-    """Solve a small chain's equations directly."""
+    """Solve a small chain's equations by Gauss-Jordan elimination. The diagonal dominates, so it needs no pivoting.
+
+    Not `jnp.linalg.solve`: batched calls of it from several threads can deadlock XLA's CPU thread pool.
+    """
     states = chain.reward.shape[-1]
     matrix = jnp.eye(states, dtype=chain.weight.dtype).at[jnp.arange(states), chain.successor].add(-chain.weight)
-    return jnp.linalg.solve(matrix, chain.reward[0])
+
+    def clear_column(column: jax.Array, rows: jax.Array) -> jax.Array:
+        pivot_row, factors = computed_once((rows[column] / rows[column, column], rows[:, column]))
+        return jnp.where((jnp.arange(states) == column)[:, None], pivot_row, rows - factors[:, None] * pivot_row)
+
+    return lax.fori_loop(0, states, clear_column, jnp.column_stack([matrix, chain.reward[0]]))[:, -1]
 
 
 def evaluated(mdp: MDP, policy: ArrayLike, discount: ArrayLike, v: jax.Array, settled: Any, backups: Any) -> Solution:

@@ -64,7 +64,7 @@ def checkpoints(report, folder):
     """Each sweep lasts a little over the default period, so it pays for one checkpoint and for importing Orbax."""
     sweeps = {"tabular": ("cliff-walking", "q-learning", 100_000, 4096), "dqn": ("cartpole", dqn.AGENT, 200_000, 4)}
     for name, (env, agent, steps, trial) in sweeps.items():
-        seeds = int(trial * 70 / rljax.sweep(env, agent, seeds=trial, steps=steps, exact=False).timings["run"])
+        seeds = int(trial * 80 / rljax.sweep(env, agent, seeds=trial, steps=steps, exact=False).timings["run"])
         taken = []
         for options in ({"progress": False}, {"out": folder / name}):
             with _terminal():

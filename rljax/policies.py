@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from rljax import keys
 from rljax.batching import computed_once
-from rljax.tables import ILLEGAL, largest, pick, total
+from rljax.tables import ILLEGAL, each, largest, pick, total
 
 
 def greedy(key: jax.Array, q: ArrayLike) -> jax.Array:
@@ -23,8 +23,9 @@ def epsilon_greedy(key: jax.Array, q: ArrayLike, epsilon: ArrayLike) -> jax.Arra
     q = jnp.asarray(q)
     chex.assert_rank([q, epsilon], [1, 0])
     word = keys.word(key)
-    candidates = jnp.where(keys.unit(word) < epsilon, q > ILLEGAL, _is_best(q))
-    return pick(candidates.astype(jnp.float32), keys.second_unit(word))
+    explore, best = keys.unit(word) < epsilon, largest(q)
+    candidates = each(lambda value: jnp.where(explore, value > ILLEGAL, value == best).astype(jnp.float32), q)
+    return pick(candidates, keys.second_unit(word))
 
 
 def softmax(key: jax.Array, q: ArrayLike, temperature: ArrayLike = 1.0) -> jax.Array:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -32,6 +33,11 @@ def write(table: ArrayLike, *index: ArrayLike, value: ArrayLike) -> jax.Array:
     value = jnp.asarray(value).astype(jnp.result_type(table))
     # Not `unique_indices`: XLA would split the write over CPU threads, and a step would take six times as long.
     return _at(table, index).set(value, mode="promise_in_bounds")
+
+
+def each(function: Callable[[jax.Array], jax.Array], values: jax.Array) -> jax.Array:
+    """An elementwise `function` of one row. A broadcast over a short row stops older XLA from vectorising the batch."""
+    return function(values) if len(values) > _LONGEST_UNROLLED else jnp.stack(list(map(function, _columns(values))))
 
 
 def largest(values: jax.Array) -> jax.Array:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from rljax import policies
+from rljax.batching import on_gpu
 from rljax.engine.answers import chunk_size, precisely
 from rljax.engine.groups import Group, Stack
 from rljax.engine.kernels import Arrays
@@ -63,7 +64,10 @@ def _equations(structure: Any, shared: tuple[bool, ...], leaves: list[Any], tabl
     def one(leaves: list[Any], table: jax.Array) -> Any:
         env, agent = jax.tree.unflatten(structure, leaves)
         mdp = env.mdp()
-        equations = bellman_equations(mdp, policies.greedy_probs(table), agent.discount)
-        return eliminate(equations.chain) + equations.endless if len(table) <= _DENSE_STATES else equations, mdp.start
+        return bellman_equations(mdp, policies.greedy_probs(table), agent.discount), mdp.start
 
-    return jax.vmap(one, ([None if is_shared else 0 for is_shared in shared], 0))(leaves, tables)
+    equations, start = jax.vmap(one, ([None if is_shared else 0 for is_shared in shared], 0))(leaves, tables)
+    if tables.shape[1] > _DENSE_STATES:
+        return equations, start
+    in_cache = len(tables) if on_gpu() else 16
+    return jax.lax.map(eliminate, equations.chain, batch_size=in_cache) + equations.endless, start

@@ -44,6 +44,7 @@ def interrupted(out, after=1, **sweep):
         if len(reports) == after:
             signal.raise_signal(signal.SIGINT)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts out ignoring it
     with pytest.raises(KeyboardInterrupt):
         rljax.sweep(**sweep, out=out, callback=callback)
     return out

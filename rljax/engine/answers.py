@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 
 from rljax import planning
+from rljax.batching import on_gpu
 from rljax.engine import hardware
 from rljax.engine.groups import Group
 from rljax.errors import UsageError
@@ -39,7 +40,7 @@ def precisely() -> Iterator[None]:
 
 
 def chunk_size(num_states: int) -> int:
-    return max(1, (_GPU_STATES if jax.default_backend() == "gpu" else _CPU_STATES) // num_states)
+    return max(1, (_GPU_STATES if on_gpu() else _CPU_STATES) // num_states)
 
 
 class Answers:
@@ -93,7 +94,7 @@ def _optimal_answers(problems: Any) -> tuple[Answer, jax.Array]:
         return Answer(solution.start_value, solution.q, counted), solution.converged
 
     # One at a time on a CPU: each stays in cache, and stops as soon as it has converged.
-    return jax.vmap(one)(problems) if jax.default_backend() == "gpu" else lax.map(one, problems)
+    return jax.vmap(one)(problems) if on_gpu() else lax.map(one, problems)
 
 
 @jax.jit

@@ -58,7 +58,7 @@ def _versions() -> dict[str, str]:
 def _settings(subject: Env | Agent) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its settings, and those of its other fields that are not at their defaults."""
     fields = declared(subject)
-    others = [field for field in dataclasses.fields(subject) if field.name not in (*fields, "name", "kind")]
+    others = [field for field in dataclasses.fields(subject) if field.name not in (*fields, "name", "kind", "noise_id")]
     given = {f.name: getattr(subject, f.name) for f in others if getattr(subject, f.name) is not f.default}
     return {name: describe(getattr(subject, name)) for name in fields}, given
 

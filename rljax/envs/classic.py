@@ -14,7 +14,7 @@ _SHORTEST_PATH: dict[str, Any] = {"step_reward": -1.0, "goal_reward": -1.0, "tim
 
 
 def _grid(rows: list[str], **settings: Any) -> Gridworld:
-    return Gridworld.from_cells(read_cells(rows), **settings)
+    return Gridworld.from_cells(read_cells(rows), **settings).replace(noise_id=Gridworld.noise_id)
 
 
 def lecture_grid() -> Gridworld:

@@ -36,6 +36,7 @@ class Gridworld(Env):
     num_starts: Any
     cliffs_scatter: Any = struct.field(pytree_node=False)
     """Whether there are cliffs and several starts for them to lead to."""
+    noise_id: Any = np.uint32(0)
 
     slip: float = setting(0.0, fraction, "probability that a move goes sideways, half each way")
     step_reward: float = setting(0.0, number(), "reward of an ordinary step")
@@ -63,6 +64,7 @@ class Gridworld(Env):
             starts=xp.resize(starts, 1 << (starts.size - 1).bit_length()).astype(np.int32),
             num_starts=starts.size,
             cliffs_scatter=starts.size > 1 and bool((flat == CLIFF).any()),
+            noise_id=_layout_hash(cells),
             time_limit=max(100, 10 * cells.size),
         )
         return configure(world, settings, "env.")
@@ -130,6 +132,11 @@ class Gridworld(Env):
         ordinary = jnp.where(cliff, self.cliff_reward, self.step_reward)
         reward = jnp.where(goal, self.goal_reward, jnp.where(hole, self.hole_reward, ordinary))
         return move >> _KIND_BITS, reward, goal | hole, cliff
+
+
+def _layout_hash(cells: Any) -> Any:
+    places = (np.arange(cells.size, dtype=np.uint32) + cells.shape[1]) * 0x9E3779B1
+    return ((cells.ravel().astype(np.uint32) + 1) * ((places ^ (places >> 15)) | 1)).sum(dtype=np.uint32)
 
 
 def _moves(xp: Any, cells: Any, start: Any, wind: Sequence[int] | None) -> Any:

@@ -27,6 +27,8 @@ class MDP(struct.PyTreeNode):
     legal: Any = None
     """`[S, A]` flags, where some states have fewer actions."""
 
+    restarts = False
+
     @property
     def num_states(self) -> int:
         return self.next_state.shape[-3]
@@ -104,6 +106,15 @@ class MDP(struct.PyTreeNode):
             columns[s, a, : len(outcomes)], legal[s, a] = np.reshape(outcomes, (-1, 4)), True
         probability, next_state, reward, terminated = np.moveaxis(columns, -1, 0)
         return cls.from_successors(next_state, probability, reward, terminated, start, legal)
+
+
+class RestartingMDP(MDP):
+    """An MDP in which the next state `num_states` stands for a fresh draw from `start`, within the episode.
+
+    It spares every action an outcome for each of many starts.
+    """
+
+    restarts: bool = struct.field(pytree_node=False, default=True)
 
 
 def distributions(what: str, probabilities: np.ndarray) -> np.ndarray:

@@ -31,6 +31,7 @@ def solve(
     arguments.use_compilation_cache()
 
     import rljax
+    from rljax.progress import Phase
     from rljax.settings import configure, declared
 
     worlds = arguments.environments([env], settings, None, legend, start, goal)
@@ -42,7 +43,8 @@ def solve(
         raise UsageError("--plot and --gif draw one map; name a file, not a folder")
     for world in worlds:
         world = configure(world, {name.removeprefix("env."): values[0] for name, values in settings.items()}, "env.")
-        solution = rljax.planning.solve(world, discount)
+        with Phase("solving") as phase:
+            solution = rljax.planning.solve(world, discount, progress=phase.advance)
         if plot:
             rljax.plots.grid(world, solution.v, solution.policy, plot)
         if gif:
@@ -81,7 +83,7 @@ def _as_text(world: Any, solution: Any, discount: float) -> str:
     from rljax.envs.grids import Gridworld
     from rljax.results.grid_text import grid_text
 
-    heading = f"{printable(world.name)}: the start is worth {solution.start_value:.6g} at discount {discount:g}"
+    heading = f"{printable(world.name)}: the start is worth {solution.start_value:.6g} at discount {discount:.15g}"
     if isinstance(world, Gridworld):
         small = world.layout.shape[1] <= _WIDEST_PRINTED and world.layout.size <= _WIDEST_PRINTED**2
         body = grid_text(world, solution.v, solution.policy) if small else "Too large to print; use --plot or --json."

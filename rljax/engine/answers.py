@@ -1,46 +1,49 @@
-"""The exact answers that runs are judged against. Each distinct MDP is solved once, in float64."""
+"""The exact answers that runs are judged against. Each distinct MDP is solved once, on the host."""
 
-import contextlib
-import functools
+import hashlib
 import warnings
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable
 from concurrent.futures import Executor
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import lax
 
-from rljax import planning
-from rljax.batching import on_gpu
 from rljax.engine import hardware
 from rljax.engine.groups import Group
-from rljax.errors import UsageError
-from rljax.fingerprints import digest
+from rljax.planning.chains import policy_values
 from rljax.planning.exact import not_converged
+from rljax.planning.optimum import Optimum, optimise
+from rljax.planning.problems import policy_at, pose, tables_of
+from rljax.planning.sparse import HUB, Progress, unwatched
 from rljax.protocol import NO_TIME_LIMIT, Env
 
-_CPU_STATES, _GPU_STATES = 2**15, 2**20  # states solved in one call
+_CHUNK_OUTCOMES = 2**21  # enough to hide NumPy's overhead, and few enough that no call is long
 
 
 class Answer(NamedTuple):
+    """For an agent that predicts: the values of the policy that it follows. NaN where there are none."""
+
     start_value: Any
     values: Any
-    """q*, or the v of the policy that a predicting agent follows. NaN if the solver did not converge."""
     counted: Any
-    """Flags of the `values` that an error is taken over: those an agent can reach."""
+    """Flags of the `values` that an error is taken over: those the policy can reach."""
 
 
-@contextlib.contextmanager
-def precisely() -> Iterator[None]:
-    """float64 in this thread, on a device that has it."""
-    device = jax.local_devices(backend="cpu" if jax.default_backend() == "tpu" else None)[0]
-    with jax.enable_x64(True), jax.default_device(device):
-        yield
+@dataclass(frozen=True)
+class Solved:
+    """For an agent that controls: its problem among some that were solved together."""
+
+    optimum: Optimum
+    problem: int
 
 
-def chunk_size(num_states: int, on_host: bool = False) -> int:
-    return max(1, (_GPU_STATES if on_gpu() and not on_host else _CPU_STATES) // num_states)
+class Question(NamedTuple):
+    env: Env
+    discount: float
+    policy: np.ndarray | None
 
 
 class Answers:
@@ -48,71 +51,69 @@ class Answers:
 
     def __init__(self, pool: Executor) -> None:
         self._pool = pool
-        self._known: dict[Any, Answer] = {}
+        self._known: dict[Hashable, Any] = {}
 
-    def of(self, group: Group) -> list[Answer]:
-        """One for each configuration."""
-        worlds = {id(env): digest(env.replace(time_limit=NO_TIME_LIMIT)) for env in group.envs}
+    def of(self, group: Group, progress: Progress = unwatched) -> list[Any]:
+        """An `Answer` or a `Solved` for each configuration. `progress` counts configurations."""
         predicts = group.agents[0].estimates == "v"
-        problems = {}
-        for config, (env, agent) in enumerate(zip(group.envs, group.agents, strict=True)):
+        worlds = {id(env): _identity(env.replace(time_limit=NO_TIME_LIMIT)) for env in distinct_worlds(group)}
+        keys, new = [], {}
+        for env, agent in zip(group.envs, group.agents, strict=True):
             policy = np.asarray(agent.followed_policy(env.spec)) if predicts else None
-            problems[config] = (
-                (worlds[id(env)], agent.discount, predicts and digest(policy)),
-                (env, agent.discount, policy),
-            )
-        new = {key: problem for key, problem in problems.values() if key not in self._known}
-        self._known.update(zip(new, self._solve(list(new.values()), predicts), strict=True))
-        return [self._known[key] for key, _ in problems.values()]
+            keys.append(key := (worlds[id(env)], float(agent.discount), predicts and _identity(policy)))
+            if key not in self._known:
+                new[key] = Question(env, float(agent.discount), policy)
+            progress(0)
+        uses = Counter(keys)
+        progress(sum(count for key, count in uses.items() if key not in new))
 
-    def _solve(self, problems: list[Any], predicts: bool) -> list[Answer]:
-        if predicts or not problems:
-            return list(self._pool.map(_evaluate, problems))
-        size = min(chunk_size(problems[0][0].spec.num_states), -(-len(problems) // hardware.cores()))
-        chunks = [problems[first : first + size] for first in range(0, len(problems), size)]
-        return [answer for found in self._pool.map(functools.partial(_optimise, size=size), chunks) for answer in found]
+        def answer(chunk: list[Any]) -> None:
+            found = (_evaluate if predicts else _optimise)([new[key] for key in chunk], progress)
+            self._known.update(zip(chunk, found, strict=True))
+            progress(sum(uses[key] for key in chunk))
 
-
-def _optimise(problems: list[Any], size: int) -> list[Answer]:
-    filled = problems + problems[-1:] * (size - len(problems))
-    with precisely():
-        answers, converged = jax.device_get(_optimal_answers(jax.tree.map(lambda *leaves: np.stack(leaves), *filled)))
-    return [
-        Answer(*(part[i] for part in answers)) if converged[i] else _unknown(discount, answers.counted[i])
-        for i, (_, discount, _) in enumerate(problems)
-    ]
+        kinds = ([key for key in new if (new[key].discount < 1) == discounted] for discounted in (True, False))
+        size = min(chunk_size(group), len(new) // hardware.cores() + 1) if new else 1
+        list(self._pool.map(answer, [kind[i : i + size] for kind in kinds for i in range(0, len(kind), size)]))
+        return [self._known[key] for key in keys]
 
 
-@jax.jit
-def _optimal_answers(problems: Any) -> tuple[Answer, jax.Array]:
-    def one(problem: Any) -> tuple[Answer, jax.Array]:
-        mdp = problem[0].mdp()
-        solution = planning.value_iteration(mdp, problem[1])
-        counted = planning.reachable(mdp)[:, None] & (
-            np.ones(mdp.num_actions, bool) if mdp.legal is None else mdp.legal
-        )
-        return Answer(solution.start_value, solution.q, counted), solution.converged
-
-    # One at a time on a CPU: each stays in cache, and stops as soon as it has converged.
-    return jax.vmap(one)(problems) if on_gpu() else lax.map(one, problems)
+def distinct_worlds(group: Group) -> list[Env]:
+    return list({id(env): env for env in group.envs}.values())
 
 
-@jax.jit
-def _reachable(env: Env, policy: jax.Array) -> jax.Array:
-    return planning.reachable(env.mdp().replace(legal=policy > 0))  # type: ignore[union-attr]
+def chunk_size(group: Group) -> int:
+    """How many of the group's worlds to take at once."""
+    return max(1, _CHUNK_OUTCOMES // tables_of(group.envs[0]).next_state.size)
 
 
-def _evaluate(problem: Any) -> Answer:
-    env, discount, policy = problem
-    with precisely():
-        counted = np.asarray(_reachable(env, policy))
-        try:
-            solution = planning.evaluate(env, policy, discount)
-        except UsageError:
-            return _unknown(discount, counted)
-    return Answer(solution.start_value, solution.v, counted)
+def _identity(tree: Any) -> Hashable:
+    leaves, structure = jax.tree.flatten(tree)
+    arrays = [np.ascontiguousarray(leaf) for leaf in leaves]
+    contents = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()
+    return structure, contents, *((array.shape, array.dtype) for array in arrays)
 
 
-def _unknown(discount: float, counted: np.ndarray) -> Answer:
-    warnings.warn(f"exact scores are left empty, as {not_converged(discount)}", stacklevel=1)
-    return Answer(np.float64("nan"), np.full(counted.shape, np.nan), counted)
+def _optimise(questions: list[Question], progress: Progress) -> list[Solved]:
+    tables, discounts = [tables_of(each.env) for each in questions], [each.discount for each in questions]
+    optimum = optimise(pose(tables, discounts, reachable_only=True), progress)
+    _warn_if_unknown(optimum.v, discounts[0])
+    return [Solved(optimum, problem) for problem in range(len(questions))]
+
+
+def _evaluate(questions: list[Question], progress: Progress) -> list[Answer]:
+    policies: Any = np.array([each.policy for each in questions])
+    tables = [tables_of(each.env).replace(legal=policy > 0) for each, policy in zip(questions, policies, strict=True)]
+    mdps, baseline, _, discounts = pose(tables, [each.discount for each in questions], reachable_only=True)
+    policy = policy_at(mdps.state, policies[mdps.problem, mdps.state])
+    v = policy_values(mdps.following(policy), progress) + baseline[mdps.problem]
+    _warn_if_unknown(v, discounts.max())
+    values, counted, real = np.zeros(policies.shape[:2]), np.zeros(policies.shape[:2], bool), mdps.state != HUB
+    places = mdps.problem[real], mdps.state[real]
+    values[places], counted[places] = v[real], True
+    return list(map(Answer, mdps.at_start(v), values, counted))
+
+
+def _warn_if_unknown(v: np.ndarray, discount: float) -> None:
+    if np.isnan(v).any():
+        warnings.warn(f"exact scores are left empty, as {not_converged(discount)}", stacklevel=1)

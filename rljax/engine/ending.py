@@ -1,32 +1,44 @@
-"""Refusing, before training, an episode budget that no policy could meet."""
+"""Whether episodes can end: to refuse an episode budget that no policy could meet, and to know an endless task."""
 
-import jax
-import jax.numpy as jnp
+from collections.abc import Iterator
+
 import numpy as np
 
+from rljax.engine.answers import chunk_size, distinct_worlds
 from rljax.engine.design import Design
 from rljax.engine.groups import Group
 from rljax.errors import UsageError
-from rljax.planning.backups import Lookahead, reachable
-from rljax.planning.endless import can_end
+from rljax.planning.graphs import can_reach
+from rljax.planning.problems import pose, tables_of
+from rljax.planning.sparse import SparseMDPs
 from rljax.protocol import NO_TIME_LIMIT, Env
 
 
 def check_episodes_end(design: Design, group: Group) -> None:
     """A world with no time limit must offer a way to end the episode from every state that can be reached."""
-    unlimited = {id(env): (config, env) for config, env in zip(group.configs, group.envs, strict=True)}
-    for config, env in unlimited.values():
-        if group.finite and env.time_limit == NO_TIME_LIMIT and np.asarray(_has_trap(env)):
+    unlimited = [env for env in distinct_worlds(group) if group.finite and env.time_limit == NO_TIME_LIMIT]
+    for worlds, mdps, ends in _endings(group, unlimited):
+        if (trapped := ~can_reach(mdps, ends)).any():
+            world = worlds[mdps.problem[trapped.argmax()]]
+            config = next(config for config, env in zip(group.configs, group.envs, strict=True) if env is world)
             raise UsageError(
                 f"episodes of {design.labels['env'][config]} can get to where they never end, so the episode budget "
                 "cannot be met; set env.time_limit, or give steps instead of episodes"
             )
 
 
-@jax.jit
-def _has_trap(env: Env) -> jax.Array:
-    mdp = env.mdp()
-    assert mdp is not None
-    look = Lookahead.of(mdp, 1.0)
-    legal = look.reward > -jnp.inf
-    return jnp.any(reachable(mdp) & ~can_end(look, legal, look.ends))
+def can_never_end(group: Group) -> bool:
+    """Whether the group is finite, has no time limit, and no episode in any of its worlds can end."""
+    worlds = distinct_worlds(group)
+    if not group.finite or any(env.time_limit != NO_TIME_LIMIT for env in worlds):
+        return False
+    return not any(ends.any() for *_, ends in _endings(group, worlds))
+
+
+def _endings(group: Group, worlds: list[Env]) -> Iterator[tuple[list[Env], SparseMDPs, np.ndarray]]:
+    """A few worlds at a time, with their reachable states and flags of those in which an episode can end."""
+    size = chunk_size(group) if worlds else 1
+    for first in range(0, len(worlds), size):
+        some = worlds[first : first + size]
+        mdps = pose([tables_of(env) for env in some], np.ones(len(some)).tolist(), reachable_only=True).mdps
+        yield some, mdps, ((mdps.leak > 0) & (mdps.reward > -np.inf)).any(axis=1)

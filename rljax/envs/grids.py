@@ -11,7 +11,7 @@ from flax import struct
 from rljax import keys
 from rljax.batching import unless_idle
 from rljax.errors import UsageError
-from rljax.mdp import MDP
+from rljax.mdp import MDP, RestartingMDP
 from rljax.protocol import Env, Outcome, Spec
 from rljax.settings import configure, fraction, number, setting
 from rljax.tables import read
@@ -20,6 +20,7 @@ FLOOR, GOAL, HOLE, CLIFF, WALL, START = range(6)
 SYMBOLS = ".GHC#S"
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))
 _KIND_BITS = 2  # a move's entry is its destination, then what is there: FLOOR, GOAL, HOLE or CLIFF
+_MOST_LISTED_STARTS = 16  # with more, a fall is one outcome that stands for them all
 
 
 class Gridworld(Env):
@@ -111,7 +112,10 @@ class Gridworld(Env):
         probability = jnp.broadcast_to(jnp.array([1 - self.slip, self.slip / 2, self.slip / 2]), reward.shape)
         shares = (jnp.arange(len(self.starts)) < self.num_starts) / jnp.asarray(self.num_starts, float)
         tables = [next_state, probability, reward, terminated]
-        if self.cliffs_scatter:
+        restarts_unlisted = self.cliffs_scatter and len(self.starts) > _MOST_LISTED_STARTS
+        if restarts_unlisted:
+            tables[0] = jnp.where(fell, len(self.cells), next_state)
+        elif self.cliffs_scatter:
             falls = jnp.where(fell, probability, 0).sum(axis=-1, keepdims=True) * shares
             tables[1] = jnp.where(fell, 0, probability)
             restarts = jnp.broadcast_arrays(self.starts, falls, self.cliff_reward, False)
@@ -119,7 +123,8 @@ class Gridworld(Env):
         # Nobody stands on a wall, goal, hole or cliff: each is an end that pays nothing.
         unused = ~jnp.isin(jnp.asarray(self.cells), np.array([FLOOR, START]))[:, None, None]
         start = jnp.zeros(len(self.cells)).at[self.starts].add(shares)
-        return MDP(tables[0], tables[1], jnp.where(unused, 0.0, tables[2]), tables[3] | unused, start)
+        kind = RestartingMDP if restarts_unlisted else MDP
+        return kind(tables[0], tables[1], jnp.where(unused, 0.0, tables[2]), tables[3] | unused, start)
 
     def padded(self, num_states: int) -> Self:
         extra = num_states - len(self.cells)

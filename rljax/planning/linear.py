@@ -1,0 +1,123 @@
+"""The Bellman equations of chains that all end, solved to the last digits."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csgraph, csr_array, diags_array, linalg
+
+from rljax.planning.graphs import depths
+from rljax.planning.reduction import reduce_states
+from rljax.planning.sparse import Progress, SparseMDPs
+
+FAINT = 1e-280
+"""A value below this is about to underflow, and tells nothing."""
+_NARROW = 64  # if no step skips more states than this, their own order is a good one to eliminate them in
+_SMALL_CORE = 500  # states; filling in this many completely is quick
+_STABILISER = 1 + 4 * np.finfo(float).eps  # keeps a chain that hardly ever ends from being singular
+_SETTLED = 1e-7  # a correction this small leaves an error of its square
+_CORRECTIONS = 3
+_SECONDS_PER_REPORT = 0.2
+
+Solver = Callable[[np.ndarray], np.ndarray]
+
+
+def chain_values(chains: SparseMDPs, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
+    """v, and what v would be if no rewards cancelled, which is the scale of its rounding."""
+    solve, reward = _solver(chains, progress), chains.reward[:, 0]
+    v = solve(reward)
+    size = np.abs(solve(np.abs(reward)) if reward.min() < 0 < reward.max() else v)
+    rough = np.ones(len(v), bool)
+    for _ in range(_CORRECTIONS):
+        # From differences of values, the residual is accurate however large they are.
+        flows = chains.onward.data * (v[chains.onward.indices] - v[chains.rows])
+        correction = solve(reward - chains.leak[:, 0] * v + np.bincount(chains.rows, flows, len(v)))
+        v = np.where(rough, v + correction, v)
+        rough &= chains.by_problem(np.logical_or, ~(np.abs(correction) <= _SETTLED * size + FAINT))[chains.problem]
+        if not rough.any():
+            return v, size
+    hard = chains.only(np.flatnonzero(rough))
+    v[rough] = reduce_states(hard, reward[rough], progress)
+    mixed = hard.reward.min() < 0 < hard.reward.max()
+    size[rough] = reduce_states(hard, np.abs(reward[rough]), progress) if mixed else np.abs(v[rough])
+    return v, size
+
+
+def _solver(chains: SparseMDPs, progress: Progress) -> Solver:
+    """An approximate solver. Narrow chains share one factorisation, and each of the others has its own."""
+    system = diags_array(chains.outflow[:, 0] * _STABILISER, format="csr") - chains.onward
+    system.sort_indices()
+    wide = np.unique(chains.problem[chains.rows[np.abs(chains.rows - chains.onward.indices) > _NARROW]])
+    parts: list[tuple[Any, Solver]] = []
+    for problem in wide:
+        own = slice(*chains.firsts[problem : problem + 2])
+        block = system[own, own]
+        solver = _iterative(block, progress) if _fills_in(block) else _factorised(block, "MMD_AT_PLUS_A", progress)
+        parts.append((own, solver))
+    if (narrow := ~np.isin(chains.problem, wide)).any():
+        parts.append((narrow, _factorised(system[narrow][:, narrow] if len(wide) else system, "NATURAL", progress)))
+
+    def solve(reward: np.ndarray) -> np.ndarray:
+        v = np.empty_like(reward)
+        for states, solver in parts:
+            progress(0)
+            v[states] = solver(reward[states])
+        return v
+
+    return solve
+
+
+def _factorised(system: csr_array, ordering: str, progress: Progress) -> Solver:
+    # The diagonal dominates, so no pivoting is needed. The transpose is in the layout that SuperLU takes.
+    factorise = functools.partial(
+        linalg.splu, system.T, ordering, 0, relax=1, panel_size=1, options={"SymmetricMode": True, "Equil": False}
+    )
+    progress(0)
+    factors = factorise() if system.shape[0] <= 4 * _SMALL_CORE else _while_reporting(factorise, progress)
+    return lambda reward: factors.solve(reward, "T")
+
+
+def _iterative(system: csr_array, progress: Progress) -> Solver:
+    """GMRES, which is quick on just those chains whose factors are dense: the ones that mix well."""
+    diagonal = system.diagonal()
+    scaled = diags_array(1 / diagonal) @ system
+    options = {"rtol": 1e-9, "restart": 60, "maxiter": 10, "callback_type": "pr_norm"}
+    return lambda reward: linalg.gmres(scaled, reward / diagonal, callback=lambda _: progress(0), **options)[0]
+
+
+def _fills_in(system: csr_array) -> bool:
+    """Whether the states have far wider fronts than those of a map, and are no tree, so that no order is good."""
+    size = system.shape[0]
+    if size <= 2 * _SMALL_CORE:
+        return False
+    links = (system != 0) + (system.T != 0)
+    ordinary = np.diff(links.indptr) <= 10 * np.sqrt(size)  # the rest, such as a start, are eliminated last
+    if np.count_nonzero(~ordinary) > _SMALL_CORE:
+        return True
+    links = links[ordinary][:, ordinary]
+    count, components = csgraph.connected_components(links, connection="strong")
+    cycles = (links.nnz - len(components)) // 2 - len(components) + count
+    depth = depths(links.indices, links.indptr, np.unique(components, return_index=True)[1])
+    front = np.unique(components.astype(np.int64) * size + depth, return_counts=True)[1].max()
+    return bool(cycles > _SMALL_CORE and front > 6 * np.sqrt(size))
+
+
+def _while_reporting(call: Callable[[], Any], progress: Progress) -> Any:
+    """The result of a call that cannot be interrupted. If `progress` raises, it is left to finish unheeded."""
+    result: Future[Any] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(call())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    while True:
+        with contextlib.suppress(TimeoutError):
+            return result.result(_SECONDS_PER_REPORT)
+        progress(0)

@@ -37,3 +37,34 @@ def optimal_q(table, discount):
 def greedy(q):
     best = q == q.max(axis=1, keepdims=True)
     return best / best.sum(axis=1, keepdims=True)
+
+
+def exact_values(chain, rewards):
+    """The solution of v = rewards + chain @ v, in whole fractions, so that no rounding can spoil it."""
+    size = len(rewards)
+    rows = [[(i == j) - chain[i][j] for j in range(size)] + [rewards[i]] for i in range(size)]
+    for i in range(size):
+        rows[i] = [entry / rows[i][i] for entry in rows[i]]
+        for j in range(size):
+            if j != i and rows[j][i]:
+                rows[j] = [entry - rows[j][i] * above for entry, above in zip(rows[j], rows[i], strict=True)]
+    return np.array([float(row[-1]) for row in rows])
+
+
+def best_values(onward, rewards, discount):
+    """v*, by policy iteration. A reward of -inf marks a missing action. At discount 1, every policy must end."""
+    states, policy = np.arange(len(rewards)), rewards.argmax(axis=1)
+    while True:
+        v = np.linalg.solve(np.eye(len(states)) - discount * onward[states, policy], rewards[states, policy])
+        q = rewards + discount * onward @ v
+        better = q.max(axis=1) > q[states, policy] + 1e-13 * np.abs(v).max()
+        if not better.any():
+            return v
+        policy = np.where(better, q.argmax(axis=1), policy)
+
+
+def total_rewards(chain, rewards):
+    """The sum of a billion steps' rewards, taken as infinite if it is huge."""
+    for _ in range(30):
+        rewards, chain = rewards + chain @ rewards, chain @ chain
+    return np.where(np.abs(rewards) > 1e5, np.copysign(np.inf, rewards), rewards)

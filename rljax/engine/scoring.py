@@ -15,7 +15,7 @@ from rljax.planning.sparse import HUB, Progress, across, unwatched
 
 SCORED = ("values", "policy", "curve.greedy")
 """The outputs that scores take the place of."""
-_CHUNK_ENTRIES = 2**19  # of the policies that are judged at once
+_CHUNK_ENTRIES = 2**17  # of the policies that are judged at once
 
 
 def score(

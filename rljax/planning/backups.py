@@ -21,23 +21,34 @@ class Lookahead(NamedTuple):
 
     reward: jax.Array
     """`[A, S]` expected rewards; -inf for an action that a state lacks."""
-    ends: jax.Array
-    """`[A, S]`: whether the action can end the episode. Any discount below 1 acts as a chance of ending."""
+    terminates: jax.Array
+    """`[A, S]`: whether the action can end the episode."""
+    leak: jax.Array
+    """`[A, S]` chances of ending. Any discount below 1 acts as one."""
     successor: jax.Array
     """`[K, A, S]`."""
     weight: jax.Array
     """`[K, A, S]` discounted probabilities of going on to each successor."""
+    restart: jax.Array | None
+    """`[S]` probabilities of the states that successor S stands for, in a `RestartingMDP`."""
+
+    @property
+    def ends(self) -> jax.Array:
+        return self.leak > 0
 
     @classmethod
     def of(cls, mdp: MDP, discount: ArrayLike) -> Self:
         chex.assert_rank([mdp.next_state, discount], [3, 0])
         probability, terminated = jnp.asarray(mdp.probability, float).T, jnp.asarray(mdp.terminated).T
         reward = fold(jnp.add, probability * jnp.asarray(mdp.reward).T)
+        ending = fold(jnp.add, jnp.where(terminated, probability, 0))
         return cls(
             reward if mdp.legal is None else jnp.where(jnp.asarray(mdp.legal).T, reward, -jnp.inf),
-            fold(jnp.logical_or, terminated & (probability > 0)) | jnp.less(discount, 1),
+            ending > 0,
+            (jnp.subtract(1, discount) + discount * ending).astype(reward.dtype),
             jnp.asarray(mdp.next_state).T.astype(jnp.uint32),
             jnp.where(terminated, 0, discount * probability).astype(reward.dtype),
+            jnp.asarray(mdp.start, float) if mdp.restarts else None,
         )
 
     def following(self, policy: jax.Array) -> "Lookahead":
@@ -45,13 +56,24 @@ class Lookahead(NamedTuple):
         states = len(policy)
         return Lookahead(
             policies.v_from_q(self.reward.T, policy)[None],
-            fold(jnp.logical_or, self.ends & (policy.T > 0))[None],
+            fold(jnp.logical_or, self.terminates & (policy.T > 0))[None],
+            fold(jnp.add, self.leak * policy.T)[None],
             self.successor.reshape(-1, 1, states),
             (self.weight * policy.T).reshape(-1, 1, states),
+            self.restart,
         )
 
     def ahead(self, values: jax.Array) -> jax.Array:
-        """`[K, A, S]`: each successor's entry in `values`."""
+        """`[K, A, S]`: each successor's entry in `values`. For a restart: their mean, any flag, or the least count."""
+        if self.restart is not None:
+            starts = self.restart > 0
+            if jnp.issubdtype(values.dtype, jnp.floating):
+                restarted = jnp.sum(self.restart * values, where=starts)
+            elif values.dtype == bool:
+                restarted = jnp.any(values & starts)
+            else:
+                restarted = jnp.min(values, where=starts, initial=values.max())
+            values = jnp.append(values, restarted)
         return values.at[self.successor].get(mode="promise_in_bounds")
 
     def q(self, v: jax.Array) -> jax.Array:
@@ -71,10 +93,10 @@ def fold(operation: Any, stack: jax.Array) -> jax.Array:
     return functools.reduce(operation, list(stack))
 
 
-def fixed_flags(change: Callable[[jax.Array], jax.Array], flags: jax.Array) -> jax.Array:
-    """Apply a monotone `change` until it changes nothing."""
+def fixed_point(change: Callable[[jax.Array], jax.Array], first: jax.Array, needed: ArrayLike = True) -> jax.Array:
+    """Apply a monotone `change` to flags or counts until it changes nothing; not at all unless `needed`."""
     return lax.while_loop(
-        lambda both: jnp.any(both[0] != both[1]), lambda both: (change(both[0]), both[0]), (flags, ~flags)
+        lambda both: needed & jnp.any(both[0] != both[1]), lambda both: (change(both[0]), both[0]), (first, ~first)
     )[0]
 
 
@@ -106,4 +128,4 @@ def reachable(mdp: MDP) -> jax.Array:
     """`[S]` flags of the states in which an agent can ever have to act."""
     look = Lookahead.of(mdp, 1.0)
     edges = (look.weight > 0) & (look.reward > -jnp.inf)
-    return fixed_flags(lambda seen: seen.at[look.successor].max(edges & seen), jnp.asarray(mdp.start) > 0)
+    return fixed_point(lambda seen: seen.at[look.successor].max(edges & seen, mode="drop"), jnp.asarray(mdp.start) > 0)

@@ -4,17 +4,17 @@ infinite and backups alone would never settle."""
 import jax
 import jax.numpy as jnp
 
-from rljax.planning.backups import Lookahead, fixed_flags, fold
+from rljax.planning.backups import Lookahead, fixed_point, fold
 
 
 def sustainable(look: Lookahead, actions: jax.Array) -> jax.Array:
     """Those of the `[A, S]` flagged `actions` after which one can go on taking only flagged actions."""
-    return fixed_flags(lambda kept: kept & ~look.may_enter(~_any(kept)), actions)
+    return fixed_point(lambda kept: kept & ~look.may_enter(~_any(kept)), actions)
 
 
 def can_end(look: Lookahead, actions: jax.Array, exits: jax.Array) -> jax.Array:
     """`[S]` flags of the states from which the flagged `actions` can lead to taking one of the `exits`."""
-    return fixed_flags(lambda found: _any(actions & (exits | look.may_enter(found))), _any(actions & exits))
+    return fixed_point(lambda found: _any(actions & (exits | look.may_enter(found))), _any(actions & exits))
 
 
 def safe_actions(look: Lookahead) -> tuple[jax.Array, jax.Array]:
@@ -26,7 +26,7 @@ def safe_actions(look: Lookahead) -> tuple[jax.Array, jax.Array]:
         escapes = can_end(look, safe, look.ends | lossless)
         return safe & escapes & ~look.may_enter(~escapes)
 
-    return fixed_flags(without_traps, look.reward > -jnp.inf), lossless
+    return fixed_point(without_traps, look.reward > -jnp.inf), lossless
 
 
 def may_gain_for_ever(look: Lookahead, safe: jax.Array) -> jax.Array:

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from rljax import policies
 from rljax.batching import computed_once, on_gpu
 from rljax.mdp import MDP
+from rljax.planning.accuracy import is_accurate
 from rljax.planning.backups import Lookahead, as_probabilities, fold
 from rljax.planning.endless import safe_actions
 from rljax.planning.solution import MAX_ITERATIONS, Solution, back_up_until_settled
@@ -43,33 +44,42 @@ def bellman_equations(mdp: MDP, policy: ArrayLike, discount: ArrayLike) -> Equat
     rate = jnp.where(jnp.abs(rate) > 1e-4 * jnp.abs(rewards).max(), rate, 0)
     endless = jnp.where(loses | gains, jnp.where(loses & gains, rate, jnp.where(gains, 1, -1)) * jnp.inf, 0)
     solvable = ~(loses | gains | (idle[0] & idle[1]))
-    chain = chain._replace(reward=jnp.where(solvable, chain.reward, 0), weight=jnp.where(solvable, chain.weight, 0))
-    return Equations(chain, endless)
+    reward, weight = jnp.where(solvable, chain.reward, 0), jnp.where(solvable, chain.weight, 0)
+    return Equations(chain._replace(reward=reward, weight=weight, leak=jnp.where(solvable, chain.leak, 1)), endless)
 
 
 def eliminate(chain: Lookahead) -> jax.Array:
-    """Solve a small chain's equations by Gauss-Jordan elimination. The diagonal dominates, so it needs no pivoting.
+    """Solve a small chain's equations by Gauss-Jordan elimination.
 
-    Not `jnp.linalg.solve`: batched calls of it from several threads can deadlock XLA's CPU thread pool.
+    Each pivot is the sum of the chances of leaving, not 1 less that of staying, so no digits are lost however long the
+    chain lasts. Not `jnp.linalg.solve`: batched calls of it from several threads can deadlock XLA's CPU thread pool.
     """
     states = chain.reward.shape[-1]
-    matrix, successor, weight = jnp.eye(states, dtype=chain.weight.dtype), chain.successor[:, 0], chain.weight[:, 0]
+    successor, weight, places = chain.successor[:, 0], chain.weight[:, 0], jnp.arange(states + 2)
     if on_gpu():  # which adds up a scatter in no fixed order
-        matrix -= fold(jnp.add, jnp.where(successor[..., None] == jnp.arange(states), weight[..., None], 0))
+        onward = fold(jnp.add, jnp.where(successor[..., None] == places[:states], weight[..., None], 0))
     else:
-        matrix = matrix.at[jnp.arange(states), successor].add(-weight)
+        onward = jnp.zeros((states, states), weight.dtype).at[places[:states], successor].add(weight, mode="drop")
+    if chain.restart is not None:
+        onward += fold(jnp.add, jnp.where(successor == states, weight, 0))[:, None] * chain.restart
 
-    def clear_column(column: jax.Array, rows: jax.Array) -> jax.Array:
-        pivot_row, factors = computed_once((rows[column] / rows[column, column], rows[:, column]))
-        return jnp.where((jnp.arange(states) == column)[:, None], pivot_row, rows - factors[:, None] * pivot_row)
+    def remove_state(state: jax.Array, rows: jax.Array) -> jax.Array:
+        leaving = jnp.sum(jnp.where((places > state) & (places <= states), rows[state], 0))
+        pivot_row, entering = computed_once((rows[state] / leaving, rows[:, state]))
+        return jnp.where((places[:states] == state)[:, None], pivot_row, rows + entering[:, None] * pivot_row)
 
-    return lax.fori_loop(0, states, clear_column, jnp.column_stack([matrix, chain.reward[0]]))[:, -1]
+    return lax.fori_loop(0, states, remove_state, jnp.column_stack([onward, chain.leak[0], chain.reward[0]]))[:, -1]
 
 
-def evaluated(mdp: MDP, policy: ArrayLike, discount: ArrayLike, v: jax.Array, settled: Any, backups: Any) -> Solution:
-    """The `Solution` for a policy whose values are `v`."""
-    q, start_value = Lookahead.of(mdp, discount).q(v).T, policies.v_from_q(v, mdp.start)
-    return Solution(v, q, as_probabilities(mdp, policy), start_value, settled & ~jnp.isnan(v).any(), backups)
+def solve_equations(
+    equations: Equations, max_iterations: ArrayLike = MAX_ITERATIONS, tolerance: ArrayLike | None = None
+) -> tuple[jax.Array, Any, jax.Array]:
+    """v, whether it settled, and the number of backups."""
+    chain, endless = equations
+    if len(endless) <= DIRECT_STATES:
+        return eliminate(chain) + endless, True, jnp.int32(0)
+    v, settled, backups = back_up_until_settled(chain, chain.reward[0], max_iterations, tolerance)
+    return v + endless, settled, backups
 
 
 @jax.jit
@@ -84,8 +94,11 @@ def policy_evaluation(
 
     At discount 1, a policy that may never end is worth -inf or inf, or its rewards so far if it then earns nothing.
     """
-    chain, endless = bellman_equations(mdp, policy, discount)
-    if mdp.num_states <= DIRECT_STATES:
-        return evaluated(mdp, policy, discount, eliminate(chain) + endless, True, jnp.int32(0))
-    v, settled, backups = back_up_until_settled(chain, chain.reward[0], max_iterations, tolerance)
-    return evaluated(mdp, policy, discount, v + endless, settled, backups)
+    equations = bellman_equations(mdp, policy, discount)
+    v, settled, backups = solve_equations(equations, max_iterations, tolerance)
+    # Elimination loses nothing, but a discount near 1 is itself rounded.
+    sure = (mdp.num_states <= DIRECT_STATES) & jnp.equal(discount, 1)
+    limit, finite = jnp.where(settled & ~sure, MAX_ITERATIONS, 0), jnp.where(jnp.isfinite(equations.endless), v, 0)
+    converged = settled & (sure | is_accurate(equations.chain, finite, jnp.array(True), limit)) & ~jnp.isnan(v).any()
+    q, start_value = Lookahead.of(mdp, discount).q(v).T, policies.v_from_q(v, mdp.start)
+    return Solution(v, q, as_probabilities(mdp, policy), start_value, converged, backups)

@@ -9,9 +9,10 @@ from jax.typing import ArrayLike
 
 from rljax import policies
 from rljax.mdp import MDP
+from rljax.planning.accuracy import best_actions, is_accurate, without_stalling
 from rljax.planning.backups import Lookahead, fold
 from rljax.planning.endless import may_gain_for_ever, safe_actions
-from rljax.planning.evaluation import policy_evaluation
+from rljax.planning.evaluation import bellman_equations, solve_equations
 from rljax.planning.solution import MAX_ITERATIONS, Solution, back_up_until_settled
 
 
@@ -19,7 +20,7 @@ from rljax.planning.solution import MAX_ITERATIONS, Solution, back_up_until_sett
 def value_iteration(
     mdp: MDP, discount: ArrayLike, max_iterations: ArrayLike = MAX_ITERATIONS, tolerance: ArrayLike | None = None
 ) -> Solution:
-    """v*, q* and every optimal action. It stops when no backup changes a value by more than `tolerance` of its size.
+    """v*, q* and optimal actions. It stops when no backup changes a value by more than `tolerance` of its size.
 
     At discount 1, a state that cannot avoid an endless loss is worth -inf. An endless gain does not converge.
     """
@@ -46,15 +47,15 @@ def policy_iteration(mdp: MDP, discount: ArrayLike, max_iterations: ArrayLike = 
 
     def improve(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         policy, *_, rounds = loop
-        found = policy_evaluation(mdp, policy, discount)
-        best = _best_actions(look, found.v).T
+        v = solve_equations(bellman_equations(mdp, policy, discount))[0]
+        best = best_actions(look, v).T
         stable = jnp.all(best | (policy == 0), axis=-1, keepdims=True)
-        policy = jnp.where(stable, policy, policies.greedy_probs(found.q))
-        return policy, found.v, stable.all(), found.converged & (found.v < jnp.inf).all(), rounds + 1
+        policy = jnp.where(stable, policy, policies.greedy_probs(look.q(v).T))
+        return policy, v, stable.all(), rounds + 1
 
-    start = policies.normalised(first.T), jnp.zeros(mdp.num_states), jnp.bool_(False), jnp.bool_(False), jnp.int32(0)
-    _, v, stable, converged, rounds = lax.while_loop(lambda loop: ~loop[2] & (loop[4] < max_iterations), improve, start)
-    return _optimal(mdp, look, v, stable & converged & ~may_gain_for_ever(look, safe), rounds)
+    start = policies.normalised(first.T), jnp.zeros(mdp.num_states), jnp.bool_(False), jnp.int32(0)
+    _, v, stable, rounds = lax.while_loop(lambda loop: ~loop[2] & (loop[3] < max_iterations), improve, start)
+    return _optimal(mdp, look, v, stable & (v < jnp.inf).all() & ~may_gain_for_ever(look, safe), rounds)
 
 
 def _first_guess(look: Lookahead, discount: ArrayLike) -> jax.Array:
@@ -64,14 +65,7 @@ def _first_guess(look: Lookahead, discount: ArrayLike) -> jax.Array:
     return jnp.where(jnp.isfinite(guess), jnp.minimum(guess, 0), 0)
 
 
-def _best_actions(look: Lookahead, v: jax.Array) -> jax.Array:
-    """`[A, S]` flags of the actions that rounding cannot tell from the best."""
-    q = look.q(v)
-    sizes = look._replace(reward=jnp.abs(look.reward)).q(jnp.abs(v))
-    margin = (1e-9 if v.dtype == jnp.float64 else 2e-6) * jnp.where(jnp.isfinite(sizes), sizes, 0)
-    return (q + margin >= fold(jnp.maximum, q)) & (look.reward > -jnp.inf)
-
-
-def _optimal(mdp: MDP, look: Lookahead, v: jax.Array, converged: jax.Array, iterations: jax.Array) -> Solution:
-    policy = policies.normalised(_best_actions(look, v).T)
-    return Solution(v, look.q(v).T, policy, policies.v_from_q(v, mdp.start), converged, iterations)
+def _optimal(mdp: MDP, look: Lookahead, v: jax.Array, settled: jax.Array, iterations: jax.Array) -> Solution:
+    best = without_stalling(look, v, best_actions(look, v))
+    converged = settled & is_accurate(look, v, best, jnp.where(settled, MAX_ITERATIONS, 0))
+    return Solution(v, look.q(v).T, policies.normalised(best.T), policies.v_from_q(v, mdp.start), converged, iterations)

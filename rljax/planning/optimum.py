@@ -13,7 +13,7 @@ from rljax.planning.sweeping import swept
 LEAST_LOSS = float(np.finfo(float).tiny)
 """Stands for a loss that underflows."""
 _ROUNDING = 2e-14  # of an advantage, beside the size of its terms
-_FIRST_SWEEPS, _MOST_SWEEPS, _MOST_ROUNDS = 8, 128, 1000
+_FIRST_SWEEPS, _MOST_SWEEPS, _MOST_ROUNDS = 14, 112, 1000
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,21 +14,23 @@ _BACKUPS_PER_CHECK = 8
 
 
 class Solution(NamedTuple):
-    """Use the values only if `converged`."""
+    """Use it only if `converged`."""
 
     v: Any
     q: Any
     """-inf for an action that a state lacks."""
     policy: Any
-    """`[S, A]` probabilities: the policy that was evaluated, or equal shares for every optimal action."""
+    """`[S, A]` probabilities: the policy that was evaluated, or equal shares for optimal actions, any choice
+    among which is an optimal policy."""
     start_value: Any
     converged: Any
+    """The error is below 1e-4 of the largest value, or 1e-7 in float64."""
     iterations: Any
 
 
 def resolution(dtype: Any) -> float:
     """The relative change of a value that counts as none."""
-    return 1e-11 if dtype == jnp.float64 else float(jnp.finfo(dtype).eps)
+    return 1e-14 if dtype == jnp.float64 else float(jnp.finfo(dtype).eps)
 
 
 def back_up_until_settled(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array
+from scipy.sparse import coo_array, csgraph, csr_array
 
 Progress = Callable[[int], None]
 """Gets the number of further items that are done, often 0. It raises to stop the work."""
@@ -50,11 +50,16 @@ class SparseMDPs:
     @functools.cached_property
     def rows(self) -> np.ndarray:
         """The row of each entry of `onward`."""
-        return np.repeat(np.arange(self.leak.size, dtype=np.int32), np.diff(self.onward.indptr))
+        return self._entries.coords[0]
+
+    @functools.cached_property
+    def _entries(self) -> coo_array:
+        """Faster to multiply than short rows of uneven length."""
+        return self.onward.tocoo(copy=False)
 
     def ahead(self, values: np.ndarray) -> np.ndarray:
         """`[N, A]` discounted sums of `values` over the other states that an action leads to."""
-        return (self.onward @ values).reshape(self.leak.shape)
+        return (self._entries @ values).reshape(self.leak.shape)
 
     def may_enter(self, states: np.ndarray) -> np.ndarray:
         """`[N, A]`: whether the action can go on to another of the flagged `states`."""

@@ -1,8 +1,9 @@
 """Gauss-Seidel backups, outward from where the rewards are, so that one sweep carries them far."""
 
 import numpy as np
+from scipy.sparse import coo_array
 
-from rljax.planning.sparse import Progress, SparseMDPs, bounds, matrix
+from rljax.planning.sparse import Progress, SparseMDPs, bounds
 
 _LEVELS = 1024  # farther states take turns with nearer ones, since each level costs a few calls
 
@@ -10,24 +11,27 @@ _LEVELS = 1024  # farther states take turns with nearer ones, since each level c
 def swept(mdps: SparseMDPs, distance: np.ndarray, v: np.ndarray, sweeps: int, progress: Progress) -> np.ndarray:
     """`v` after backups of the states in order of `distance`. An action is valued as if repeated until it leaves."""
     level, actions = (distance % _LEVELS).astype(np.int16), mdps.leak.shape[1]
-    order, edges = np.argsort(level, kind="stable"), bounds(level, level.max() + 1)
-    groups = [states for states in np.split(order, edges[1:-1]) if len(states)]
-    rows = np.concatenate([(states * actions + np.arange(actions)[:, None]).ravel() for states in groups])
-    onward, outflow = mdps.onward[rows], mdps.outflow.ravel()[rows]
-    reward = np.divide(mdps.reward.ravel()[rows], outflow, out=np.full(len(rows), -np.inf), where=outflow > 0)
-    onward.data /= np.repeat(outflow, np.diff(onward.indptr))
-    levels, first = [], 0
-    for states in groups:
-        last = first + len(states) * actions
-        entries = slice(onward.indptr[first], onward.indptr[last])
-        indptr = onward.indptr[first : last + 1] - entries.start
-        levels.append(
-            (states, matrix(onward.data[entries], onward.indices[entries], indptr, len(v)), reward[first:last])
-        )
-        first = last
-    v = v.copy()
+    order, firsts = np.argsort(level, kind="stable"), bounds(level, level.max() + 1)
+    rank = np.empty(len(v), np.int32)
+    rank[order] = np.arange(len(v))
+    reward = np.divide(mdps.reward, mdps.outflow, out=np.full(mdps.leak.shape, -np.inf), where=mdps.outflow > 0)
+    reward = reward.take(order, axis=0)
+
+    entries = np.argsort(entry_level := level.take(mdps.rows // actions), kind="stable")
+    rows, first_entries = mdps.rows.take(entries), bounds(entry_level, len(firsts) - 1)
+    weights = mdps.onward.data.take(entries) / mdps.outflow.take(rows)
+    sources, targets = rank.take(rows // actions), rank.take(mdps.onward.indices.take(entries))
+    levels = []
+    for number in np.flatnonzero(np.diff(firsts)):
+        (first, last), own = firsts[number : number + 2].tolist(), slice(*first_entries[number : number + 2])
+        # By action and then by state, so that the best action is found elementwise.
+        places = rows[own] % actions * (last - first) + (sources[own] - first), targets[own]
+        onward = coo_array((weights[own], places), shape=(actions * (last - first), len(v)))
+        levels.append((slice(first, last), onward, reward[first:last].T.copy()))
+
+    v = v[order]
     for _ in range(sweeps):
         progress(0)
-        for states, weights, rewards in levels:
-            v[states] = np.maximum.reduce((weights @ v + rewards).reshape(actions, -1))
-    return v
+        for states, onward, rewards in levels:
+            np.maximum.reduce((onward @ v).reshape(rewards.shape) + rewards, out=v[states])
+    return v[rank]

@@ -15,6 +15,8 @@ SUITES = [
     "learners",
     "width",
     "planning",
+    "exact",
+    "intervals",
     "scale",
     "kills",
     "learning",

@@ -1,4 +1,4 @@
-"""Start-up, memory, a million runs, the cost of checkpoints, and the coverage of the intervals."""
+"""Start-up, memory, a million runs, and the cost of checkpoints."""
 
 import contextlib
 import io
@@ -7,12 +7,9 @@ import os
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
 import rljax
 from bench import dqn
 from bench.report import command
-from rljax import stats
 
 README_SWEEP = (
     "sweep --env cliff-walking --agent sarsa --agent q-learning --set step_size=0.1,0.5 --seeds 1024 --steps 50000"
@@ -34,7 +31,6 @@ def run(report):
     with tempfile.TemporaryDirectory() as name:
         for part in (start_up, memory, checkpoints):
             part(report, Path(tempfile.mkdtemp(dir=name)))
-    coverage(report)
 
 
 def start_up(report, folder):
@@ -79,14 +75,3 @@ def _terminal():
     screen = io.StringIO()
     screen.isatty = lambda: True
     return contextlib.redirect_stderr(screen)
-
-
-def coverage(report):
-    generator = np.random.default_rng(0)
-    for name, draw, mean in (("normal", generator.normal, 0), ("exponential", generator.exponential, 1)):
-        for seeds in (5, 10, 32, 256, 4096):
-            _, low, high = stats.interval(draw(size=(4000, seeds)))
-            bounds = {"at_least": 0.93, "at_most": 0.97} if name == "normal" else {}
-            report.figure(
-                f"coverage of the mean, {seeds} {name} samples", np.mean((low <= mean) & (mean <= high)), **bounds
-            )

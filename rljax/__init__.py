@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from rljax.protocol import Agent as Agent
     from rljax.protocol import Env as Env
     from rljax.protocol import Spec as Spec
+    from rljax.protocol import Weighted as Weighted
     from rljax.results.result import Result as Result
     from rljax.results.result import load as load
     from rljax.settings import setting as setting
@@ -50,6 +51,7 @@ _HOMES = {
     "Spec": "protocol",
     "Transition": "transition",
     "UsageError": "errors",
+    "Weighted": "protocol",
     "load": "results.result",
     "setting": "settings",
     "sweep": "engine.sweeps",

@@ -59,7 +59,12 @@ def make_budget(
     if steps is not None:
         ticks = -(-checked("steps", steps, count(1, MAX_STEPS)) // lanes)
         points = min(points or 100, ticks, -(-int(steps) // widest))
-        return StepBudget((np.arange(1, points + 1) * ticks // points).astype(np.int32))
+        return StepBudget(window_edges(int(steps), lanes, points))
     episodes = checked("episodes", episodes, count(1, MAX_EPISODES))
     patience = min(max(2**21, 2000 * (env.spec.num_states or 0)), MAX_STEPS)
     return EpisodeBudget(episodes, patience, MAX_STEPS // lanes, min(points or 500, episodes))
+
+
+def window_edges(steps: int, lanes: int, points: int) -> np.ndarray:
+    """The tick at which each window ends, where a tick is `lanes` steps."""
+    return (np.arange(1, points + 1) * -(-steps // lanes) // points).astype(np.int32)

@@ -1,6 +1,6 @@
 """A run's sums in each window of training, and the metrics made from them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -8,20 +8,37 @@ import jax.numpy as jnp
 from flax import struct
 
 from rljax.errors import UsageError
+from rljax.protocol import Weighted
 
-_COUNTED = ("returns", "episodes", "steps")
+FIRST_SUMS = ("returns", "episodes", "steps")
+LAST_SUMS = ("lengths", "rewards", "discounted", "paid_early", "terminations")
+"""What an agent reports is stored between these. "returns" and "lengths" are of the episodes that ended."""
+_OUR_CURVES = ("return", "length", "reward", "score")
+_WEIGHT = "weight of "
 
 
 class Metrics(NamedTuple):
-    """What a run did. A mean over no episodes is NaN."""
+    """What a run did. A mean over no episodes is NaN. "Final" is the last tenth of training."""
 
     steps: Any
     episodes: Any
     mean_return: Any
     final_return: Any
-    """The mean return in the last tenth of training."""
     curves: dict[str, Any]
-    """For each window: its mean "return", its "episodes" and "steps", and the mean of all that `update` reports."""
+    """For each window: "episodes", "steps", the mean "return", "length" and "reward", and what `update` reports."""
+    mean_reward: Any
+    """Reward a step."""
+    final_reward: Any
+    mean_length: Any
+
+
+def reported_sums(info: Mapping[str, Any]) -> dict[str, Any]:
+    """What to add up for the numbers that one update reports."""
+    if taken := {*FIRST_SUMS, *LAST_SUMS, *_OUR_CURVES}.intersection(info):
+        raise UsageError(f"an agent's update may not report {min(taken)!r}; give it another name")
+    weighted = {name: value for name, value in sorted(info.items()) if isinstance(value, Weighted)}
+    products = {name: jnp.where(weight > 0, value * weight, 0) for name, (value, weight) in weighted.items()}
+    return dict(sorted(info.items())) | products | {_WEIGHT + name: each.weight for name, each in weighted.items()}
 
 
 class Totals(struct.PyTreeNode):
@@ -32,12 +49,15 @@ class Totals(struct.PyTreeNode):
     names: tuple[str, ...] = struct.field(pytree_node=False)
 
     @classmethod
-    def empty(cls, points: int, reported: Iterable[str]) -> Self:
-        if taken := {*_COUNTED, "return"}.intersection(reported):
-            raise UsageError(f"an agent's update may not report {min(taken)!r}; give it another name")
-        names = (*_COUNTED, *reported)
+    def empty(cls, points: int, reported: tuple[str, ...]) -> Self:
+        names = (*FIRST_SUMS, *reported, *LAST_SUMS)
         zeros = jnp.zeros((points, len(names)), jnp.float32)
         return cls(zeros, zeros, names)
+
+    def __getitem__(self, name: str) -> jax.Array:
+        """One sum in each window. Counts are whole numbers."""
+        high, low = self.high[:, self.names.index(name)], self.low[:, self.names.index(name)]
+        return high.astype(jnp.int32) + low.astype(jnp.int32) if name in ("episodes", "steps") else high + low
 
     def row(self, values: Mapping[str, Any]) -> jax.Array:
         """`values` in the order of the columns."""
@@ -52,17 +72,32 @@ class Totals(struct.PyTreeNode):
         return self.replace(high=self.high.at[window].set(after), low=self.low.at[window].add(error))
 
     def metrics(self) -> Metrics:
-        returns, _, _, *reported = (self.high + self.low).T
-        episodes, steps = (self.high[:, 1:3].astype(jnp.int32) + self.low[:, 1:3].astype(jnp.int32)).T
-        last_tenth = -max(1, len(returns) // 10)
-        means = {name: sums / steps for name, sums in zip(self.names[3:], reported, strict=True)}
+        episodes, steps = self["episodes"], self["steps"]
+        ratios = {"return": ("returns", "episodes"), "length": ("lengths", "episodes"), "reward": ("rewards", "steps")}
+        for name in self.names[len(FIRST_SUMS) : -len(LAST_SUMS)]:
+            if not name.startswith(_WEIGHT):
+                ratios[name] = name, _WEIGHT + name if _WEIGHT + name in self.names else "steps"
+
+        def mean(curve: str, first_window: int = 0) -> jax.Array:
+            total, count = (self[name][first_window:] for name in ratios[curve])
+            return ordered_sum(total) / count.sum()
+
+        curves = {curve: self[total] / self[count] for curve, (total, count) in ratios.items()}
+        last_tenth = -windows_in_a_tenth(len(steps))
         return Metrics(
             steps=steps.sum(),
             episodes=episodes.sum(),
-            mean_return=ordered_sum(returns) / episodes.sum(),
-            final_return=ordered_sum(returns[last_tenth:]) / episodes[last_tenth:].sum(),
-            curves={"return": returns / episodes, "episodes": episodes, "steps": steps, **means},
+            mean_return=mean("return"),
+            final_return=mean("return", last_tenth),
+            curves={"episodes": episodes, "steps": steps, **curves},
+            mean_reward=mean("reward"),
+            final_reward=mean("reward", last_tenth),
+            mean_length=mean("length"),
         )
+
+
+def windows_in_a_tenth(points: int) -> int:
+    return max(1, points // 10)
 
 
 def ordered_sum(values: jax.Array) -> jax.Array:

@@ -17,6 +17,7 @@ from jax.typing import ArrayLike
 from rljax.batching import computed_once
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+_BELOW_ONE = np.float32(2.0**-31 * (1 - 2.0**-24))  # the largest words round up to 2**31
 _BITS, _SPLIT, _FOLD = (np.uint32(use) for use in range(3))
 
 
@@ -59,7 +60,7 @@ _DEFERRED = jax.extend.random.define_prng_impl(
     name="rljax_deferred_threefry",
     tag="rljax",
 )
-Stream = tuple[jax.Array, jax.Array]
+Stream = tuple[ArrayLike, ArrayLike]
 """The two words that fix all of a run's random numbers."""
 
 
@@ -69,6 +70,18 @@ def stream(key: jax.Array) -> Stream:
         return computed_once(threefry(*jax.random.key_data(key)))
     first, second = jax.random.bits(key, (2,), jnp.uint32)
     return first, second
+
+
+def apart(key: jax.Array, number: ArrayLike) -> jax.Array:
+    """`key` itself for the number 0, and an independent key for each other number."""
+    if isinstance(number, int) and number == 0:
+        return key
+    return jnp.where(number == 0, key, jax.random.fold_in(jax.random.fold_in(key, 3), number))
+
+
+def run_key(seed: ArrayLike, twin: ArrayLike) -> jax.Array:
+    """The key of a run in a sweep, after `twin` other worlds with the same `noise_id`."""
+    return apart(jax.random.key(seed), twin)
 
 
 def key_at(stream: Stream, time: ArrayLike, purpose: ArrayLike) -> jax.Array:
@@ -87,8 +100,8 @@ def word(key: jax.Array) -> jax.Array:
 
 
 def unit(word: jax.Array) -> jax.Array:
-    """A uniform number in [0, 1) from a word's top 23 bits."""
-    return (word >> 9).astype(jnp.int32).astype(jnp.float32) * 2.0**-23
+    """A uniform number in [0, 1). Near 0 it has 31 bits, so `unit(word) < chance` is right for a tiny chance too."""
+    return (word >> 1).astype(jnp.int32).astype(jnp.float32) * _BELOW_ONE
 
 
 def second_unit(word: jax.Array) -> jax.Array:

@@ -8,28 +8,24 @@ import jax.numpy as jnp
 from jax import lax
 
 from rljax import keys, tiles
-from rljax.batching import computed_once, in_any_run, on_one_cpu, repeat, select
+from rljax.batching import computed_once, in_any_run, on_one_cpu, repeat, rounded, select
 from rljax.budget import Budget, EpisodeBudget, StepBudget, make_budget
-from rljax.curves import Metrics, Totals
+from rljax.curves import FIRST_SUMS, LAST_SUMS, Metrics, Totals, reported_sums
+from rljax.episodes import Episode
 from rljax.errors import UsageError
 from rljax.protocol import Agent, Env
 from rljax.settings import configure
 from rljax.transition import Transition
+from rljax.trees import strongly_typed
 
 SEGMENT = 1024
 """The most ticks between two chances to pause. Sums over so few are accurate in float32."""
 _ACT, _STEP, _RESET, _UPDATE, _FIRST_RESET = range(5)
 _PURPOSES = 8
 _WIDEST_TILE = 512  # past this, a user's `jit` lets XLA split each small kernel over threads
+Sums = dict[str, Any]
 Probe = Callable[[Any], Any]
 """Measures an agent's state at the end of each window of the curves."""
-
-
-class Episode(NamedTuple):
-    state: Any
-    obs: Any
-    length: jax.Array
-    reward: jax.Array
 
 
 class Run(NamedTuple):
@@ -102,12 +98,14 @@ def check_pair(env: Env, agent: Agent) -> None:
 
 def start(key: jax.Array, env: Env, agent: Agent, budget: Budget, probe: Probe = lambda state: {}) -> Run:
     """A run before its first tick."""
+    key = keys.apart(key, env.noise_id)
     stream = keys.stream(key)
-    state = _strong(agent.init(jax.random.fold_in(key, 1), env.spec))
-    episode = _each_env(agent, lambda lane: _new_episode(env, keys.key_at(stream, 0, lane + _FIRST_RESET)))
-    info = jax.eval_shape(lambda: _tick(env, agent, stream, state, episode, jnp.int32(0))[-1])
+    state = strongly_typed(agent.init(jax.random.fold_in(key, 1), env.spec))
+    episode = _each_env(agent, lambda lane: Episode.begun(env, keys.key_at(stream, 0, lane + _FIRST_RESET)))
+    reported: list[str] = []
+    jax.eval_shape(lambda: reported.extend(_tick(env, agent, stream, state, episode, jnp.int32(0))[-1]))
     probes = jax.tree.map(lambda x: jnp.zeros((budget.points, *x.shape), x.dtype), jax.eval_shape(probe, state))
-    run = Run(stream, state, episode, Totals.empty(budget.points, info), probes)
+    run = Run(stream, state, episode, Totals.empty(budget.points, tuple(reported)), probes)
     return run if isinstance(budget, StepBudget) else run._replace(episodes=jnp.int32(0), final_agent=state)
 
 
@@ -135,25 +133,33 @@ def advance(
 
 def _tick(
     env: Env, agent: Agent, stream: keys.Stream, state: Any, episode: Episode, tick: jax.Array
-) -> tuple[Any, Episode, jax.Array, jax.Array, dict[str, Any]]:
-    """One step in each of the run's environments, then one update. Also gives the returns of episodes that ended."""
+) -> tuple[Any, Episode, Sums, Sums]:
+    """One step in each of the run's environments, then one update. Also gives what each of them adds to the totals."""
     step, agent = tick * (agent.parallel_envs or 1), jax.tree.map(_single_precision, agent)
 
-    def interact(lane: Any, episode: Episode) -> tuple[Episode, Transition, jax.Array]:
+    def interact(lane: Any, episode: Episode) -> tuple[Episode, Transition, Sums]:
         action = agent.act(keys.key_at(stream, tick, lane + _ACT), state, episode.obs, step)
         action = computed_once(jnp.asarray(action, jnp.int32))
         moved, (obs, reward, terminated) = env.step(keys.key_at(stream, tick, lane + _STEP), episode.state, action)
         reward, terminated = jnp.asarray(reward, jnp.float32), jnp.asarray(terminated, bool)
-        after = Episode(moved, obs, episode.length + 1, episode.reward + reward)
-        after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, episode)
+        after = episode.after(moved, obs, reward)
         truncated = (after.length >= env.time_limit) & ~terminated
         t = Transition(episode.obs, action, reward, after.obs, terminated, truncated)
-        fresh = _new_episode(env, keys.key_at(stream, tick, lane + _RESET))
-        return select(t.ended, fresh, after), t, jnp.where(t.ended, after.reward, 0)
+        fresh = Episode.begun(env, keys.key_at(stream, tick, lane + _RESET))
+        seen = {
+            "returns": jnp.where(t.ended, after.reward, 0),
+            "episodes": t.ended,
+            "lengths": jnp.where(t.ended, after.length, 0),
+            "rewards": reward,
+            "discounted": rounded(episode.weight * reward),
+            "paid_early": (reward != 0) & ~t.ended,
+            "terminations": terminated,
+        }
+        return select(t.ended, fresh, after), t, seen
 
-    episode, t, returns = _each_env(agent, interact, episode)
+    episode, t, seen = _each_env(agent, interact, episode)
     state, info = agent.update(keys.key_at(stream, tick, _UPDATE), state, t, step)
-    return state, episode, t.ended, returns, info
+    return state, episode, seen, reported_sums(info)
 
 
 def _segment_by_steps(
@@ -162,15 +168,15 @@ def _segment_by_steps(
     window = jnp.sum(budget.edges <= tick, dtype=jnp.int32)
     ticks = jnp.minimum(SEGMENT, budget.edges[window] - tick)
 
-    def one_tick(tick: jax.Array, loop: tuple[Any, Episode, dict[str, Any]]) -> tuple[Any, Episode, dict[str, Any]]:
-        state, episode, ended, returns, info = _tick(env, agent, run.stream, *loop[:2], tick)
-        seen = {"returns": returns.sum(), "episodes": ended.astype(jnp.float32).sum(), **info}
-        return state, episode, {name: loop[2][name] + jnp.float32(value) for name, value in seen.items()}
+    def one_tick(tick: jax.Array, loop: tuple[Any, Episode, Sums]) -> tuple[Any, Episode, Sums]:
+        state, episode, seen, reported = _tick(env, agent, run.stream, *loop[:2], tick)
+        sums = {name: loop[2][name] + jnp.float32(value).sum() for name, value in (seen | reported).items()}
+        return state, episode, sums
 
     zeros = {name: jnp.float32(0) for name in run.totals.names if name != "steps"}
     state, episode, sums = repeat(tick, tick + ticks, one_tick, (run.agent, run.episode, zeros))
     lanes = agent.parallel_envs or 1
-    sums = {name: value if name in ("returns", "episodes") else value * lanes for name, value in sums.items()}
+    sums = {name: value if name in FIRST_SUMS + LAST_SUMS else value * lanes for name, value in sums.items()}
     totals = run.totals.add(run.totals.row({**sums, "steps": ticks * lanes}), window)
     probes = jax.tree.map(lambda curve, value: curve.at[window].set(value), run.probes, probe(state))
     return run._replace(agent=state, episode=episode, totals=totals, probes=probes), tick + ticks
@@ -192,8 +198,8 @@ def _segment_by_episodes(
 
         def one_tick(loop: tuple[Any, ...]) -> tuple[Any, ...]:
             tick, episodes, state, episode, sums = loop
-            state, episode, ended, returns, info = _tick(env, agent, run.stream, state, episode, tick)
-            rows = run.totals.row({"returns": returns, "episodes": ended, "steps": 1, **info})
+            state, episode, seen, reported = _tick(env, agent, run.stream, state, episode, tick)
+            rows, ended = run.totals.row({"steps": 1, **seen, **reported}), seen["episodes"]
             earlier = jnp.cumsum(ended) - ended if agent.parallel_envs else 0
             sums = sums.at[budget.window(episodes + earlier)].add(rows, mode="drop")
             return tick + 1, episodes + ended.sum(dtype=jnp.int32), state, episode, sums
@@ -215,11 +221,6 @@ def _segment_by_episodes(
     return run._replace(totals=run.totals.add(sums)), end
 
 
-def _new_episode(env: Env, key: jax.Array) -> Episode:
-    state, obs = _strong(env.reset(key))
-    return Episode(state, obs, jnp.int32(0), jnp.float32(0))
-
-
 def _each_env(agent: Agent, function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function` for each of the run's environments, with the number that sets its keys apart."""
     if agent.parallel_envs is None:
@@ -230,7 +231,3 @@ def _each_env(agent: Agent, function: Callable[..., Any], *arguments: Any) -> An
 def _single_precision(setting: Any) -> Any:
     """Learning is in float32 even where JAX's x64 is on."""
     return jnp.float32(setting) if jnp.result_type(setting) == jnp.float64 else setting
-
-
-def _strong(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf).astype(jnp.result_type(leaf)), tree)

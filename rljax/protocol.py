@@ -1,7 +1,7 @@
 """The two protocols. Each describes one run, without a batch axis."""
 
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 from flax import struct
@@ -14,6 +14,13 @@ from rljax.transition import Transition
 NO_TIME_LIMIT = MAX_COUNT
 Outcome = tuple[Any, jax.Array, jax.Array]
 """What a step gives: the observation, the reward, and whether the episode terminated."""
+
+
+class Weighted(NamedTuple):
+    """A number that `update` reports only now and then. With weight 0, the step is left out of its curve."""
+
+    value: Any
+    weight: Any
 
 
 class Spec(struct.PyTreeNode):
@@ -52,6 +59,8 @@ class Env(_Settings, kw_only=True):
 
     name: str = struct.field(pytree_node=False, default="")
     time_limit: int = time_limit_setting()
+
+    noise_id = 0  # worlds that differ in it draw independent random numbers from the same key
 
     @property
     def spec(self) -> Spec:
@@ -112,9 +121,13 @@ class Agent(_Settings, kw_only=True):
         """What the agent has learned about one observation; see `estimates`."""
         raise NotImplementedError(f"{type(self).__name__} must define values")
 
+    def final_policy(self, state: Any, obs: Any) -> jax.Array:
+        """The `[A]` probabilities of the actions once learning is over. By default it is greedy."""
+        return policies.greedy_probs(self.values(state, obs))
+
     def exploit(self, key: jax.Array, state: Any, obs: Any) -> jax.Array:
         """The action to take once learning is over."""
-        return policies.greedy(key, self.values(state, obs))
+        return policies.sample(key, self.final_policy(state, obs))
 
     def followed_policy(self, spec: Spec) -> jax.Array:
         """The `[S, A]` probabilities whose value an agent that estimates "v" learns."""

@@ -1,18 +1,15 @@
-"""Estimates over seeds, with bootstrap intervals. Samples lie along the last axis; infinite values are allowed."""
+"""Estimates with intervals, from independent samples along the last axis. Infinite values are allowed."""
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from rljax.errors import UsageError
 from rljax.settings import checked, number
 
-RESAMPLES = 2000
-_LARGEST_RESAMPLE = 1000
-_ROWS_AT_ONCE = 2048
-_TRIMS = {"mean": 0.0, "iqm": 0.25, "median": 0.5}
+STATISTICS = ("mean", "median", "iqm")
+confidence_level = number(0.5, 0.999)
 
 
 class Interval(NamedTuple):
@@ -21,85 +18,101 @@ class Interval(NamedTuple):
     high: Any
 
 
-def interval(samples: Any, statistic: str = "mean", confidence: float = 0.95) -> Interval:
-    """The "mean", "median" or "iqm" (interquartile mean), with an interval; that of one sample is NaN.
+def estimate(samples: np.ndarray, statistic: str) -> np.ndarray:
+    """The "mean", "median" or "iqm" (interquartile mean)."""
+    size = samples.shape[-1]
+    cut = _trimmed(size, statistic)
+    middle = np.sort(samples)[..., cut : size - cut] if cut else samples
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isnan(samples).any(axis=-1), np.nan, middle.mean(axis=-1))
 
-    It is the percentile bootstrap, widened for small samples as a t interval is (Hesterberg, 2015). Past 1,000
-    samples, resamples of 1,000 are drawn and their spread is scaled. The same data always give the same interval.
+
+def interval(samples: Any, statistic: str = "mean", confidence: float = 0.95) -> Interval:
+    """The `estimate`, with an interval. Its ends are NaN where the samples are too few, or infinite, for an honest one.
+
+    The mean's is Student's, stretched toward a long tail; the iqm's is Tukey and McLaughlin's; the median's lies
+    between order statistics.
     """
-    if statistic not in _TRIMS:
-        raise UsageError(f"statistic must be one of {', '.join(_TRIMS)}, not {statistic!r}")
-    samples, confidence = np.asarray(samples, float), checked("confidence", confidence, number(0.5, 0.999))
+    if statistic not in STATISTICS:
+        raise UsageError(f"statistic must be one of {', '.join(STATISTICS)}, not {statistic!r}")
+    samples, confidence = np.asarray(samples, float), checked("confidence", confidence, confidence_level)
     if samples.ndim == 0 or samples.size == 0:
         raise UsageError("an interval needs at least one sample")
-    size = samples.shape[-1]
-    ordered = np.sort(samples.reshape(-1, size), axis=1)
-    with np.errstate(invalid="ignore"):
-        estimate = ordered[:, _middle(size, statistic)].mean(axis=1)
-    estimate[np.isnan(ordered[:, -1])] = np.nan
-    bounds = np.full((2, len(ordered)), np.nan)
-    if size > 1:
-        for first in range(0, len(ordered), _ROWS_AT_ONCE):
-            rows = slice(first, first + _ROWS_AT_ONCE)
-            bounds[:, rows] = _bounds(ordered[rows], estimate[rows], statistic, confidence)
-    return Interval(*(values.reshape(samples.shape[:-1])[()] for values in (estimate, *bounds)))
+    centre = estimate(samples, statistic)
+    bounds_of = {"mean": _bounds_of_mean, "median": _bounds_of_median, "iqm": _bounds_of_iqm}[statistic]
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        bounds = bounds_of(samples, centre, (1 - confidence) / 2) if samples.shape[-1] > 1 else (np.nan, np.nan)
+    low, high = (np.where(np.isfinite(centre), bound, np.nan)[()] for bound in bounds)
+    return Interval(centre[()], low, high)
 
 
-def paired_difference(first: Any, second: Any, confidence: float = 0.95) -> Interval:
-    """The mean of first - second over pairs that share a seed. Two equal infinities differ by 0."""
+def differences(first: Any, second: Any) -> np.ndarray:
+    """first - second, in which two equal infinities differ by 0."""
     first, second = np.asarray(first, float), np.asarray(second, float)
     if first.shape != second.shape:
         raise UsageError(f"paired samples must have the same shape, not {first.shape} and {second.shape}")
-    return interval(np.subtract(first, second, out=np.zeros(first.shape), where=first != second), "mean", confidence)
+    return np.subtract(first, second, out=np.zeros(first.shape), where=first != second)
+
+
+def paired_difference(first: Any, second: Any, confidence: float = 0.95) -> Interval:
+    """The mean of the `differences` over pairs that share a seed."""
+    return interval(differences(first, second), "mean", confidence)
 
 
 def tied_with_best(scores: np.ndarray, best: int, confidence: float = 0.95) -> np.ndarray:
-    """Which rows of `[configurations, seeds]` scores a paired t-test cannot tell from row `best`; higher is better.
+    """Which rows of `[configurations, samples]` scores a paired t-test cannot tell from row `best`; higher is better.
 
-    The level is shared among the comparisons (Bonferroni). An infinite score counts as one span past the finite ones.
+    The level is shared among the comparisons (Bonferroni). A row with a score of -inf has failed, and is never tied.
+    One sample allows no test, so then only an equal score is tied.
     """
-    configurations, seeds = scores.shape
-    if seeds < 2 or configurations < 2:
-        return np.ones(configurations, bool)
-    finite = scores[np.isfinite(scores)]
-    low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
-    scores = np.clip(scores, low - (high - low or 1), high + (high - low or 1))
-    gaps = scores[best] - scores
-    threshold = -special.stdtrit(seeds - 1, (1 - confidence) / 2 / (configurations - 1))
-    return gaps.mean(axis=1) <= threshold * gaps.std(axis=1, ddof=1) / np.sqrt(seeds)
+    configurations, size = scores.shape
+    gaps = differences(np.broadcast_to(scores[best], scores.shape), scores)
+    with np.errstate(invalid="ignore", over="ignore"):
+        margin: Any = 0
+        if size > 1:
+            threshold = -special.stdtrit(size - 1, (1 - confidence) / 2 / max(1, configurations - 1))
+            margin = threshold * gaps.std(axis=1, ddof=1) / np.sqrt(size)
+        return (gaps.mean(axis=1) <= margin) & (scores > -np.inf).all(axis=1)
 
 
-def _middle(size: int, statistic: str) -> slice:
-    cut = min(int(size * _TRIMS[statistic]), (size - 1) // 2)
-    return slice(cut, size - cut)
+def _trimmed(size: int, statistic: str) -> int:
+    """How many samples a statistic leaves out at each end."""
+    return {"mean": 0, "iqm": size // 4, "median": (size - 1) // 2}[statistic]
 
 
-@functools.lru_cache(maxsize=3)
-def _resampler(size: int, statistic: str) -> sparse.csr_array:
-    """Each statistic is a weighted sum of the sorted samples, so all resamples of all rows are one matrix product."""
-    drawn = min(size, _LARGEST_RESAMPLE)
-    picks = np.sort(np.random.default_rng(0).integers(size, size=(RESAMPLES, drawn)), axis=1)[
-        :, _middle(drawn, statistic)
-    ]
-    starts = np.arange(RESAMPLES + 1) * picks.shape[1]
-    return sparse.csr_array((np.full(picks.size, 1 / picks.shape[1]), picks.ravel(), starts), (RESAMPLES, size))
+def _bounds_of_mean(samples: np.ndarray, mean: np.ndarray, tail: float) -> tuple[Any, Any]:
+    """Each end is the farther of Student's and of that after Hall's transformation, which removes skew."""
+    size, deviations = samples.shape[-1], samples - mean[..., None]
+    spread = np.sqrt((deviations**2).sum(axis=-1) / (size - 1))
+    standard = deviations / spread[..., None]
+    bend = np.nan_to_num((standard * standard * standard).mean(axis=-1)) / (6 * np.sqrt(size))
+    quantile = -special.stdtrit(size - 1, tail)
+
+    def reach(bend: np.ndarray) -> np.ndarray:
+        root = np.cbrt(1 + 6 * bend * (quantile - bend))
+        return np.maximum(quantile, 3 * (quantile - bend) / (root**2 + root + 1)) * spread / np.sqrt(size)
+
+    return mean - reach(bend), mean + reach(-bend)
 
 
-def _bounds(ordered: np.ndarray, estimate: np.ndarray, statistic: str, confidence: float) -> np.ndarray:
-    size = ordered.shape[1]
-    tail = special.ndtr(np.sqrt(size / (size - 1)) * special.stdtrit(size - 1, (1 - confidence) / 2))
-    rank = int(tail * RESAMPLES)
-    resampled = np.sort(np.ascontiguousarray((_resampler(size, statistic) @ ordered.T).T), axis=1)
-    bounds = resampled[:, [rank, -1 - rank]].T
-    undefined = np.isnan(resampled[:, -1])  # a resample held both infinities
-    bounds[:, undefined] = [[-np.inf], [np.inf]]
-    finite = np.isfinite(estimate)
-    scale = np.sqrt(min(size, _LARGEST_RESAMPLE) / size)
-    bounds[:, finite] = estimate[finite] + scale * (bounds[:, finite] - estimate[finite])
-    bounds[:, np.isnan(ordered[:, -1])] = np.nan
-    return np.stack(
-        [
-            np.minimum(bounds[0], np.where(finite, estimate, bounds[0])),
-            np.fmax(bounds[1], np.where(finite, estimate, bounds[1])),
-        ]
+def _bounds_of_iqm(samples: np.ndarray, iqm: np.ndarray, tail: float) -> tuple[Any, Any]:
+    size, ordered = samples.shape[-1], np.sort(samples)
+    cut = _trimmed(size, "iqm")
+    kept = size - 2 * cut
+    winsorised = np.clip(ordered, ordered[..., [cut]], ordered[..., [-1 - cut]])
+    margin = -special.stdtrit(kept - 1, tail) * np.sqrt(size * winsorised.var(axis=-1) / (kept * (kept - 1)))
+    return iqm - margin, iqm + margin
+
+
+def _bounds_of_median(samples: np.ndarray, median: np.ndarray, tail: float) -> tuple[Any, Any]:
+    """By the sign test, interpolated between neighbouring samples as Hettmansperger and Sheather do."""
+    size, ordered = samples.shape[-1], np.sort(samples)
+    misses = special.bdtr(np.arange(size // 2 + 1), size, 0.5)  # the chance that sample k lies above the median
+    outer = int(np.sum(misses <= tail)) - 1
+    if outer < 0:
+        return np.nan, np.nan
+    part = (tail - misses[outer]) / (misses[outer + 1] - misses[outer])
+    share = (size - outer - 1) * part / (outer + 1 + (size - 2 * outer - 2) * part)
+    return tuple(
+        (1 - share) * side[..., outer] + share * side[..., outer + 1] for side in (ordered, ordered[..., ::-1])
     )

@@ -94,11 +94,17 @@ def staggered(num_states: int) -> int:
 
 def pick(weights: jax.Array, uniform: jax.Array) -> jax.Array:
     """An index drawn in proportion to `weights`, given a `uniform` number in [0, 1). Never one of weight zero."""
+    return pick_at(weights, lambda whole: uniform * whole)
+
+
+def pick_at(weights: jax.Array, point_below: Callable[[jax.Array], jax.Array]) -> jax.Array:
+    """With the `weights` laid end to end, the index of the one that holds `point_below(their sum)`."""
     if weights.shape[-1] > _LONGEST_UNROLLED:
-        sums = jnp.cumsum(weights)
-        return jnp.argmax((sums > uniform * sums[-1]) & (weights > 0)).astype(jnp.int32)
+        sums = jnp.cumsum(weights, dtype=weights.dtype)
+        return jnp.argmax((sums > point_below(sums[-1])) & (weights > 0)).astype(jnp.int32)
     *partial_sums, whole = itertools.accumulate(_columns(weights))
-    return sum(((part <= uniform * whole).astype(jnp.int32) for part in partial_sums), jnp.int32(0))
+    point = point_below(whole)
+    return sum(((part <= point).astype(jnp.int32) for part in partial_sums), jnp.int32(0))
 
 
 def _columns(values: jax.Array) -> list[jax.Array]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 
 def named_arrays(tree: Any) -> dict[str, Any]:
@@ -25,6 +26,11 @@ def from_named_arrays(template: Any, arrays: Mapping[str, Any]) -> Any:
 def byte_size(tree: Any) -> int:
     """The memory that a tree of arrays, or of their shapes, takes."""
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def strongly_typed(tree: Any) -> Any:
+    """With Python's numbers as arrays of a fixed dtype, as the state of a loop needs."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf).astype(jnp.result_type(leaf)), tree)
 
 
 def _name(path: Any) -> str:

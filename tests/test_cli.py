@@ -86,7 +86,7 @@ def test_a_toml_search_over_mazes_and_show(run_cli, tmp_path):
     )
     assert "6 environments pooled" in output
     assert run_cli("show", tmp_path / "out")[1].splitlines()[:10] == output.splitlines()[:10]
-    assert len(list((tmp_path / "out" / "plots").glob("*.png"))) == 4
+    assert len(list((tmp_path / "out" / "plots").glob("*.png"))) == 8
 
 
 def test_list_names_everything_with_defaults(run_cli):
@@ -107,6 +107,7 @@ def test_list_names_everything_with_defaults(run_cli):
         ("sweep --env maze --agent sarsa --set epsilon=0 --set epsilon=1", "given twice"),
         ("sweep --env maze --agent sarsa --search epsilon=log:1", "log:LOW:HIGH"),
         ("sweep --env maze --agent sarsa --metric regert", "did you mean 'regret'"),
+        ("sweep --env maze --agent sarsa --metric regret --no-exact", "needs a finite MDP, exact scores"),
         ("sweep --env maze --agent sarsa --mazes 3", "random-maze"),
         ("sweep --env maze --agent sarsa --process-id 1", "--coordinator"),
         ("sweep --env maze --agent sarsa --out /dev/null/out", "cannot write"),

@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import rljax
-from rljax import UsageError, agents
+from rljax import UsageError, agents, plots
 from rljax.results.folder import Folder
 
 STORED = Path(__file__).parent / "stored"
@@ -192,6 +192,10 @@ def test_stored_results_open_whole(name, runs):
     result, written = rljax.load(STORED / name), pd.read_csv(STORED / name / "runs.csv")
     pd.testing.assert_frame_equal(result.runs, written, check_dtype=False, rtol=1e-6)
     assert result.curves["return"].shape == (runs, 10)
+    assert "ranked by final_return" in result.table() and "score" not in result.summary()
+    assert plots.curves(result).axes[0].lines and plots.policies(result).axes
+    with pytest.raises(UsageError, match="did not record final_reward"):
+        result.summary("final_reward")
     for run in written.index[written["regret"] == 0]:
         assert result.agent(run).act([3, 1]).tolist() in ([0, 1], [1, 1])
     assert all(np.isfinite(result.agent(run).values(3)).all() for run in written.index)
@@ -218,5 +222,7 @@ def test_stored_traces_and_windows_carry_on(name, tmp_path, capsys):
     result = rljax.sweep(**sweep, out=shutil.copytree(STORED / name, tmp_path / "out"))
     assert "3 under way" in capsys.readouterr().err
     unbroken = rljax.load(STORED / "v2-finished")
+    assert list(result.runs) == list(unbroken.runs) == list(rljax.load(tmp_path / "out").runs)
+    pd.testing.assert_series_equal(result.runs["mean_return"], unbroken.runs["mean_return"])
     for run in range(3):
         np.testing.assert_allclose(*(each.agent(run).values([0, 1, 3, 4]) for each in (result, unbroken)), atol=1e-5)

@@ -29,11 +29,31 @@ def test_estimates_and_intervals_agree_with_scipy():
         assert_allclose(bounds, theirs, rtol=0.04)
 
 
-@pytest.mark.parametrize("statistic", ["mean", "median", "iqm"])
-@pytest.mark.parametrize(("size", "trials"), [(10, 3000), (64, 3000), (3000, 600)])
-def test_intervals_cover_the_truth_95_times_in_100(statistic, size, trials):
-    _, low, high = stats.interval(np.random.default_rng(size).normal(3, 2, (trials, size)), statistic)
-    assert np.mean((low <= 3) & (high >= 3)) == pytest.approx(0.95, abs=0.03)
+@pytest.mark.parametrize("statistic", stats.STATISTICS)
+@pytest.mark.parametrize("size", [2, 3, 4, 6, 10, 64, 1000])
+def test_intervals_cover_the_truth_95_times_in_100_or_are_left_out(statistic, size):
+    _, low, high = stats.interval(np.random.default_rng(size).normal(3, 2, (2000, size)), statistic)
+    if statistic == "median" and size < 6:
+        assert np.isnan([low, high]).all()
+    else:
+        assert np.mean((low <= 3) & (high >= 3)) == pytest.approx(0.95, abs=0.03)
+
+
+def test_the_mean_of_symmetric_samples_gets_students_interval():
+    samples = [1, 4, 5, 6, 9]
+    assert_allclose(stats.interval(samples)[1:], scipy.stats.ttest_1samp(samples, 0).confidence_interval())
+    assert np.isnan([*stats.interval([3])[1:], *stats.interval([1, 2, -np.inf])[1:]]).all()
+
+
+def test_pooled_intervals_and_ties_count_the_variation_between_worlds():
+    generator, covered, tied = np.random.default_rng(4), [], []
+    for _ in range(100):
+        returns = generator.normal(size=(16, 1)) + generator.normal(0, 0.1, (16, 32))
+        result = made_up({"env": list("aabbccddeeffgghh"), "rate": [1, 2] * 8}, returns)
+        rows, (_, low, high) = result.summary(pool_envs=True), result.compare({"rate": 1}, {"rate": 2})
+        covered += [*((rows["mean_low"] < 0) & (rows["mean_high"] > 0)), low < 0 < high]
+        tied.append(rows["tied_with_best"].all())
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.035) and np.mean(tied) >= 0.9
 
 
 def test_pairing_finds_a_difference_that_the_seeds_noise_would_hide():
@@ -50,6 +70,14 @@ def test_among_equal_configurations_few_are_called_worse():
     assert np.mean([stats.tied_with_best(scores, scores.mean(axis=1).argmax())[0] for scores in trials]) >= 0.95
 
 
+def test_only_rows_that_end_alike_are_put_in_order_of_speed():
+    final = np.random.default_rng(5).normal(0, 0.1, (4, 20))
+    final += [[10.01], [10], [5.01], [5]] - final.mean(axis=1, keepdims=True)
+    result = made_up({"rate": [1, 2, 3, 4]}, final, mean_return=np.array([[1], [2], [3], [4]]))
+    assert result.summary()["rate"].tolist() == [2, 1, 4, 3]
+    assert result.summary("final_return")["rate"].tolist() == [1, 2, 3, 4]
+
+
 def test_failed_runs_are_counted_and_never_help():
     returns = [[1, 1, 1, 1], [9, 9, 9, np.nan], [9, 9, 9, 9]]
     diverged, regret = np.arange(12).reshape(3, 4) >= 10, [[0, 0, 0, 1], [0, 0, np.inf, 0], [0, 0, np.nan, np.nan]]
@@ -57,6 +85,7 @@ def test_failed_runs_are_counted_and_never_help():
     expected = {"rate": [1, 2, 3], "mean": [1, -np.inf, -np.inf], "median": [1, 9, -np.inf], "diverged": [0, 0, 2]}
     expected |= {"no_episode": [0, 1, 0], "optimal": [0.75, 0.75, 0.5], "regret": [0.25, np.inf, np.inf]}
     assert result.summary()[list(expected)].to_dict("list") == expected
+    assert result.summary()["tied_with_best"].tolist() == [True, False, False]
     assert result.summary("regret")["rate"].tolist() == [1, 2, 3]
 
 

@@ -13,7 +13,7 @@ from jax import lax
 from rljax import dqn, keys, n_step, networks, policies, replay, schedules
 from rljax.batching import if_any_run, repeat_at_most
 from rljax.errors import UsageError
-from rljax.protocol import Agent, Spec
+from rljax.protocol import Agent, Spec, Weighted
 from rljax.settings import count, flag, fraction, number, one_of, setting, widths
 from rljax.tables import ILLEGAL
 from rljax.transition import Transition
@@ -120,7 +120,7 @@ class DQN(Agent):
         state = state.replace(buffer=replay.add(state.buffer, _packed(t)))
         first, end = due_by(jnp.maximum(step, self.warmup - 1)), due_by(step + self.num_envs)
         state = repeat_at_most(-(-self.num_envs // self.train_every), first, end, learn, state)
-        return state, {"loss": state.loss}
+        return state, {"loss": Weighted(state.loss, end > first)}
 
     def _learn(self, key: jax.Array, state: DQNState, step: jax.Array) -> DQNState:
         due = lax.rem(step, jnp.int32(self.target_period)) < self.train_every

@@ -24,6 +24,9 @@ class Estimate(struct.PyTreeNode):
     def v(self) -> jax.Array:
         return getattr(self.memory, "table", self.memory)
 
+    def weights(self, obs: jax.Array) -> jax.Array:
+        return self.policy if self.policy.ndim == 1 else read(self.policy, obs)
+
 
 class Prediction(Tabular):
     """Follows `policy`. A subclass needs `update`, and `remember` if it keeps more than a table."""
@@ -52,10 +55,11 @@ class Prediction(Tabular):
     def init(self, key: jax.Array, spec: Spec) -> Estimate:
         return Estimate(self.remember(self.initial_v(spec)), self._weights(spec).astype(jnp.float32))
 
-    def act(self, key: jax.Array, state: Estimate, obs: jax.Array, step: Any = None) -> jax.Array:
-        return policies.sample(key, state.policy if state.policy.ndim == 1 else read(state.policy, obs))
+    def act(self, key: jax.Array, state: Estimate, obs: jax.Array, step: jax.Array) -> jax.Array:
+        return policies.sample(key, state.weights(obs))
 
-    exploit = act
+    def final_policy(self, state: Estimate, obs: jax.Array) -> jax.Array:
+        return policies.normalised(state.weights(obs))
 
     def values(self, state: Estimate, obs: jax.Array) -> jax.Array:
         return read(state.v, obs)

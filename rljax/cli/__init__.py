@@ -1,5 +1,6 @@
 """The `rljax` command. Heavy imports wait inside the commands, so that `--help` answers at once."""
 
+import os
 import sys
 import warnings
 from typing import Any
@@ -19,12 +20,12 @@ app.command("sweep")(sweep_command.sweep)
 app.command("solve")(solve_command.solve)
 app.command("show")(show_command.show)
 app.command("list")(list_command.list_all)
-_MOST_WARNINGS = 10
+_MOST_WARNINGS, _INTERRUPTED = 10, 130
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. A user's mistake ends in one line and exit status 2."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    arguments, owns_process = sys.argv[1:] if arguments is None else arguments, arguments is None
     warned: list[Any] = []
 
     def show_warning(message: Any, *_: Any) -> None:
@@ -44,6 +45,9 @@ def main(arguments: list[str] | None = None) -> None:
             status = 2
     if len(warned) > _MOST_WARNINGS:
         _say(f"warning: and {len(warned) - _MOST_WARNINGS:,} more")
+    if status == _INTERRUPTED and owns_process:
+        sys.stdout.flush()
+        os._exit(status)  # an orderly exit would wait for threads that are in the compiler
     sys.exit(status or 0)
 
 

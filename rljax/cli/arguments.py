@@ -11,7 +11,12 @@ from rljax.errors import UsageError
 Legend = Annotated[str | None, typer.Option(help='What the symbols of a map mean, as "1=wall,0=floor,F=goal".')]
 Start = Annotated[str | None, typer.Option(metavar="ROW,COL", help="The start of a map, counted from 0.")]
 Goal = Annotated[str | None, typer.Option(metavar="ROW,COL", help="The goal of a map, counted from 0.")]
-Metric = Annotated[str | None, typer.Option(help="The column that ranks configurations, such as regret.")]
+Metric = Annotated[
+    str | None,
+    typer.Option(
+        help="What ranks: a column, a curve or area:CURVE. Put min: or max: in front to choose the direction."
+    ),
+]
 ENV_HELP = "A name from `rljax list`, a map file, a folder of maps, gymnasium:ID or gymnax:ID."
 _WORDS = {"true": True, "false": False, "none": None}
 

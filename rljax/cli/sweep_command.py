@@ -8,8 +8,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from rljax.cli import arguments
+from rljax.cli.show_command import print_table
 from rljax.cli.sweep_file import read_sweep_file, searched
-from rljax.errors import UsageError, printable, unknown
+from rljax.errors import UsageError, printable
 
 _DEFAULT_STEPS = 50_000
 
@@ -61,23 +62,24 @@ def sweep(
     import jax
 
     import rljax
-    from rljax.cli.tables import print_summary
-    from rljax.results.summary import ERRORS, RETURNS
+    from rljax.progress import Phase
 
-    metric, vary, out = options.pop("metric", None), options.pop("set"), options.get("out")
-    if metric is not None and metric not in RETURNS + ERRORS:
-        raise unknown("metric", metric, RETURNS + ERRORS)
+    vary, out = options.pop("set"), options.get("out")
     placing = [options.pop(name, None) for name in ("mazes", "legend", "start", "goal")]
-    worlds = arguments.environments(options.pop("env"), vary, *placing)
     try:
+        with Phase("making the worlds", show=not quiet):
+            worlds = arguments.environments(options.pop("env"), vary, *placing)
         result = rljax.sweep(worlds, options.pop("agent"), vary=vary, progress=not quiet, **options)
     except KeyboardInterrupt:
         print("rljax: interrupted" + ("; the same command carries on" if out else ""), file=sys.stderr)
-        raise SystemExit(130) from None
+        raise
     if jax.process_index() == 0:
-        print_summary(result, metric)
+        print_table(result, None, 20)
         if out:
-            print(f"Saved in {printable(out)}: runs.csv, summary.csv, curves.png")
+            saved = [
+                name for name in ("runs.csv", "summary.csv", "curves.png", "policies.png") if (out / name).exists()
+            ]
+            print(f"Saved in {printable(out)}: {', '.join(saved)}")
 
 
 _NOT_IN_FILES = ("file", "set_", "search", "distributed", "coordinator", "num_processes", "process_id", "quiet")

@@ -1,7 +1,8 @@
 """One block of runs on its way from start to finish."""
 
+import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 from rljax.budget import StepBudget
 from rljax.engine.kernels import Arrays
 from rljax.engine.workloads import Workload
+from rljax.progress import Stopped
 
 _CALL_SECONDS = 0.25  # short enough to show progress and to stop promptly
 TICK = "tick"
@@ -47,8 +49,8 @@ class Block:
     def begun(self) -> bool:
         return self._state is not None
 
-    def advance(self) -> None:
-        """Train for a moment. Sets `outputs` when the block is finished."""
+    def advance(self, scored: Callable[[int], None]) -> None:
+        """Train for a moment. Sets `outputs` when the block is finished, unless `scored` stops its scoring."""
         workload = self.workload
         self._inputs = self._inputs or workload.inputs(self._rows)
         state = self._state or workload.call("start", self._inputs)
@@ -58,7 +60,8 @@ class Block:
             workload.segments = max(1, int(segments * min(30, _CALL_SECONDS / (time.perf_counter() - began))))
             return
         outputs = self._of_real_runs(workload.call("measure", self._inputs, self._state))
-        self.outputs = Piece(workload.group.number, self.rows, workload.finished(self.rows, outputs))
+        with contextlib.suppress(Stopped):
+            self.outputs = Piece(workload.group.number, self.rows, workload.finished(self.rows, outputs, scored))
 
     def totals(self) -> np.ndarray:
         """`[runs, 3]`: the sum of the returns, the episodes and the steps so far."""
@@ -108,8 +111,6 @@ def fresh_blocks(workload: Workload, rows: np.ndarray) -> Iterator[Block]:
 def resumed_blocks(workload: Workload, saved: Piece) -> Iterator[Block]:
     """Blocks for runs from a checkpoint, whatever shape they had then. The runs of a tile must share a tick."""
     ticks = saved.arrays[TICK]
-    # Format 1 kept more of n-step SARSA's window than it needs.
-    saved = saved._replace(arrays={name: saved.arrays[name] for name in (*workload.state_shapes, TICK)})
     for places in _arranged([np.flatnonzero(ticks == tick) for tick in np.unique(ticks)], *workload.shape):
         rows = np.where(places == SPARE, SPARE, saved.rows[places])
         yield Block(workload, rows, saved.only(_filled(places)).arrays)

@@ -3,8 +3,8 @@
 import itertools
 import math
 import os
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +48,8 @@ class Design:
     """For each configuration: "env", "agent", and each varied setting, or None where it does not apply."""
     seeds: np.ndarray
     options: Options
+    twins: np.ndarray
+    """For each of `envs`, how many earlier worlds have its `noise_id`. It keeps their random numbers apart."""
 
     @property
     def num_runs(self) -> int:
@@ -88,7 +90,11 @@ def make_design(
         labels[name] = [values[pair[side]] for pair in chosen]
     for e, a in chosen:
         check_pair(env_variants[e], agent_variants[a])
-    return Design(env_variants, agent_variants, np.array(list(chosen)), labels, seeds, options)
+    twins = np.zeros(len(env_variants), np.uint32)
+    namesakes: dict[int, Iterator[int]] = defaultdict(itertools.count)
+    for world, choice in zip(worlds, env_choices, strict=True):
+        twins[choice] = next(namesakes[int(world.noise_id)])
+    return Design(env_variants, agent_variants, np.array(list(chosen)), labels, seeds, options, twins)
 
 
 def _listed(given: Any, kind: type, make: Any, noun: str) -> list[Any]:

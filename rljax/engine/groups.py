@@ -54,6 +54,7 @@ class Group:
     agents: list[Agent]
     stack: Stack
     """(env, agent) for each configuration."""
+    twins: np.ndarray
     seeds: np.ndarray
     budget: Budget
     finite: bool
@@ -83,7 +84,8 @@ def make_groups(design: Design) -> list[Group]:
         configs, envs, agents = map(list, zip(*found, strict=True))
         stack, budget = Stack([pair[1:] for pair in found]), design.budget(envs[0], agents[0])
         finite = type(envs[0]).mdp is not Env.mdp
-        groups.append(Group(number, np.array(configs), envs, agents, stack, design.seeds, budget, finite))
+        twins = design.twins[design.pairs[configs, 0]]
+        groups.append(Group(number, np.array(configs), envs, agents, stack, twins, design.seeds, budget, finite))
     return groups
 
 

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from rljax import loop, policies
+from rljax import loop
 from rljax.budget import Budget, StepBudget
-from rljax.curves import ordered_sum
+from rljax.curves import Totals, ordered_sum
+from rljax.keys import run_key
 from rljax.protocol import Agent, Env
-from rljax.rollout import episode_return
+from rljax.rollout import episode_return, played_policy
 from rljax.trees import from_named_arrays, named_arrays
 
 Arrays = dict[str, Any]
@@ -22,6 +23,8 @@ class Inputs(NamedTuple):
     truth: Any
     """For an agent that predicts: the exact v, and each state's weight in its error."""
     seed: jax.Array
+    twin: jax.Array
+    """How many earlier worlds of the sweep have the same `noise_id`."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Kernels:
     """A run's state goes in and out as arrays by name, ready for a checkpoint."""
 
     scored: bool
-    """Whether `measure` gives the table of values, for exact regret."""
+    """Whether `measure` gives the final policy and values, for exact scores."""
     regret_curve: bool
     eval_episodes: int
     keep_agents: bool
@@ -45,26 +48,31 @@ class Kernels:
         return named_arrays(run), tick, more
 
     def measure(self, inputs: Inputs, budget: Budget, state: Arrays) -> Arrays:
-        env, agent, _, seed = inputs
-        run = self._run(inputs, budget, state)
+        env, agent, run = inputs.env, inputs.agent, self._run(inputs, budget, state)
         learned, metrics = agent.learned(run.outcome), run.totals.metrics()._asdict()
         curves = metrics.pop("curves") | run.probes
-        steps = curves.pop("steps")
+        del curves["steps"]
         if not isinstance(budget, StepBudget):
-            curves["length"] = steps / curves.pop("episodes")
-        arrays = named_arrays(learned)
-        metrics["diverged"] = ~jnp.all(jnp.array([True, *(jnp.isfinite(leaf).all() for leaf in arrays.values())]))
-        if "value_error" in curves:
+            del curves["episodes"]
+        metrics |= _failures(inputs, learned, agent.learned(self._new_run(inputs, budget).agent))
+        if inputs.truth is not None:
             metrics["value_error"] = self._probe(inputs)(learned)["value_error"]
         if self.eval_episodes:
-            keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), 2), self.eval_episodes)
+            keys = jax.random.split(jax.random.fold_in(run_key(inputs.seed, inputs.twin), 2), self.eval_episodes)
             play = jax.vmap(lambda key: episode_return(key, env, lambda key, obs: agent.exploit(key, learned, obs)))
             metrics["greedy_return"] = ordered_sum(play(keys)) / self.eval_episodes
-        outputs = {"column": metrics, "curve": curves, "agent": arrays if self.keep_agents else {}}
-        return named_arrays(outputs | ({"values": _all_values(inputs, learned)} if self.scored else {}))
+        outputs = {
+            "column": metrics,
+            "curve": curves,
+            "tally": _tallies(run.totals),
+            "agent": named_arrays(learned) if self.keep_agents else {},
+        }
+        if self.scored:
+            outputs |= {"values": _all_values(inputs, learned), "policy": _policy(inputs, learned)}
+        return named_arrays(outputs)
 
     def _new_run(self, inputs: Inputs, budget: Budget) -> loop.Run:
-        return loop.start(jax.random.key(inputs.seed), inputs.env, inputs.agent, budget, self._probe(inputs))
+        return loop.start(run_key(inputs.seed, inputs.twin), inputs.env, inputs.agent, budget, self._probe(inputs))
 
     def _run(self, inputs: Inputs, budget: Budget, state: Arrays) -> loop.Run:
         return from_named_arrays(_template(self, inputs, budget), state)
@@ -75,7 +83,7 @@ class Kernels:
                 v, weights = inputs.truth
                 errors = jnp.where(weights > 0, weights * (_all_values(inputs, state) - v) ** 2, 0)
                 return {"value_error": jnp.sqrt(ordered_sum(errors))}
-            return {"greedy": policies.greedy_probs(_all_values(inputs, state)) > 0} if self.regret_curve else {}
+            return {"greedy": _policy(inputs, state)} if self.regret_curve else {}
 
         return probe
 
@@ -86,3 +94,39 @@ _template = jax.jit(Kernels._new_run, static_argnums=0).eval_shape
 
 def _all_values(inputs: Inputs, state: Any) -> jax.Array:
     return jax.vmap(lambda obs: inputs.agent.values(state, obs))(jnp.arange(inputs.env.spec.num_states))
+
+
+def _policy(inputs: Inputs, state: Any) -> jax.Array:
+    spec = inputs.env.spec
+    return played_policy(inputs.agent, state, spec.num_states or 0, spec.num_actions)
+
+
+def _tallies(totals: Totals) -> Arrays:
+    """What the score needs beside the curves, and what shows which kind of score suits the world."""
+    pay = totals["returns"] / totals["terminations"]
+    return {
+        "discounted": totals["discounted"],
+        "paid_early": totals["paid_early"].any(),
+        "least_pay": jnp.nanmin(pay),
+        "most_pay": jnp.nanmax(pay),
+    }
+
+
+def _failures(inputs: Inputs, learned: Any, initial: Any) -> Arrays:
+    """Whether what was learned stopped being finite, and whether nothing was learned at all."""
+
+    def unchanged(now: jax.Array, before: jax.Array) -> jax.Array:
+        return (now == before) | (jnp.isnan(now) & jnp.isnan(before))
+
+    def is_sound(now: jax.Array, before: jax.Array) -> jax.Array:
+        finite = jnp.isfinite(now)
+        rules_out_an_action = jnp.isneginf(now) & finite.any(axis=-1, keepdims=True) if jnp.ndim(now) else False
+        return finite | rules_out_an_action | unchanged(now, before)
+
+    def everywhere(holds: Any, now: Any, before: Any) -> jax.Array:
+        flags = jax.tree.map(holds, named_arrays(now), named_arrays(before))
+        return jnp.all(jnp.array([True, *map(jnp.all, flags.values())]))
+
+    # A table's values may stand still while a model or a count beside them grows.
+    told = [_all_values(inputs, state) if inputs.agent.tabular else state for state in (learned, initial)]
+    return {"diverged": ~everywhere(is_sound, learned, initial), "untrained": everywhere(unchanged, *told)}

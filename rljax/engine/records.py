@@ -14,6 +14,7 @@ from rljax.engine.groups import Group
 from rljax.envs.grids import Gridworld
 from rljax.fingerprints import describe, digest
 from rljax.protocol import Agent, Env
+from rljax.results.result import MOST_ENVS_APART
 from rljax.settings import declared
 
 _PACKAGES = ("rljax-engine", "jax", "jaxlib", "flax", "optax", "numpy", "orbax-checkpoint")
@@ -37,10 +38,12 @@ def outline(design: Design) -> dict[str, Any]:
 
 
 def particulars(
-    groups: list[Group], compile_seconds: float, exact_seconds: float, run_seconds: float
+    design: Design, groups: list[Group], compile_seconds: float, exact_seconds: float, run_seconds: float
 ) -> dict[str, Any]:
     """How, where and how fast the results were made."""
     return {
+        "twins": design.twins.tolist(),
+        "parallel_envs": [agent.parallel_envs or 1 for agent in design.agents],
         "groups": [group.configs.tolist() for group in groups],
         "versions": dict(_versions()),
         "devices": [f"{device.platform}: {device.device_kind}" for device in jax.devices()],
@@ -48,6 +51,13 @@ def particulars(
         "solve_seconds": exact_seconds,
         "run_seconds": run_seconds,
     }
+
+
+def moves_of_grids(design: Design) -> dict[str, np.ndarray]:
+    """What the picture of policies needs of the first few worlds, by their positions."""
+    worlds = dict(zip(design.labels["env"], design.pairs[:, 0], strict=True))
+    envs = (design.envs[variant] for variant in list(worlds.values())[:MOST_ENVS_APART])
+    return {f"moves.{place}": np.asarray(env.moves) for place, env in enumerate(envs) if type(env) is Gridworld}
 
 
 @functools.cache

@@ -20,24 +20,21 @@ class Scheduler:
     def done(self) -> bool:
         return not self._waiting
 
-    def run(self, seconds: float, interrupted: Callable[[], bool]) -> None:
+    def run(self, seconds: float, interrupted: Callable[[], bool], scored: Callable[[int], None]) -> None:
         """Train until all is done, the time is up or `interrupted()`. `watch` sees each block after each call."""
         deadline, running = time.monotonic() + seconds, dict[Future[None], Block]()
         going = True
-        try:
-            while running or (going and self._waiting):
-                while going and self._waiting and self._has_room(running.values()):
-                    block = self._waiting.popleft()
-                    running[self._pool.submit(block.advance)] = block
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    block = running.pop(future)
-                    future.result()
-                    if block.outputs is None:
-                        self._waiting.appendleft(block)
-                    self._watch(block)
-                going = time.monotonic() < deadline and not interrupted()
-        finally:
-            wait(running)
+        while running or (going and self._waiting):
+            while going and self._waiting and self._has_room(running.values()):
+                block = self._waiting.popleft()
+                running[self._pool.submit(block.advance, scored)] = block
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                block = running.pop(future)
+                future.result()
+                if block.outputs is None:
+                    self._waiting.appendleft(block)
+                self._watch(block)
+            going = time.monotonic() < deadline and not interrupted()
 
     def unfinished(self) -> list[Piece]:
         """The state of every run that has begun and not finished."""

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from rljax.engine import hosts
+from rljax.engine import hosts, migration
 from rljax.engine.blocks import Block, Piece, fresh_blocks, resumed_blocks
 from rljax.engine.checkpoints import FINISHED, UNFINISHED, Checkpoints
 from rljax.engine.design import Design
@@ -20,6 +20,7 @@ from rljax.engine.outputs import Outputs
 from rljax.engine.progress import Monitor, Report
 from rljax.engine.scheduler import Scheduler
 from rljax.engine.workloads import Workload
+from rljax.progress import Stopped
 
 
 class Training:
@@ -38,6 +39,9 @@ class Training:
         while message := hosts.from_lead(lambda: list(next(pieces, ()))):
             self.outputs.add(Piece(*message))
         self._resumed = [Piece(*parts) for parts in hosts.from_lead(lambda: _plain(checkpoints.read(UNFINISHED)))]
+        self._resumed = [
+            migration.upgraded(piece, self._workloads[piece.group].state_shapes) for piece in self._resumed
+        ]
         finished = sum(int(flags.sum()) for flags in self.outputs.finished)
         begun = sum(int((~self.outputs.finished[piece.group][piece.rows]).sum()) for piece in self._resumed)
         if finished + begun and hosts.is_lead():
@@ -60,11 +64,20 @@ class Training:
 
         scheduler = Scheduler(blocks, pool, memory, watch)
         del blocks  # so that each is freed when it finishes
-        with _deferred_signals() as signals, monitor, ThreadPoolExecutor(1) as writer:
+        worth_waiting = self._checkpoints is not None or jax.process_count() > 1
+        with _deferred_signals(worth_waiting) as signals, monitor.phase, ThreadPoolExecutor(1) as writer:
             write: Future[None] = writer.submit(lambda: None)
 
+            def interrupted() -> bool:
+                return bool(signals) or (write.done() and write.exception() is not None)
+
+            def scored(runs: int) -> None:
+                if signals:
+                    raise Stopped
+                monitor.scored(runs)
+
             def one_round() -> list[Any]:
-                scheduler.run(seconds, lambda: bool(signals) or (write.done() and write.exception() is not None))
+                scheduler.run(seconds, interrupted, scored)
                 write.result()
                 return [scheduler.done, signals[:1]]
 
@@ -114,10 +127,12 @@ def _plain(pieces: Any) -> list[list[Any]]:
 
 
 @contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
+def _deferred_signals(wanted: bool) -> Iterator[list[int]]:
     """Note Ctrl-C and SIGTERM, and deliver them on leaving, once the checkpoint is safe."""
     received: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = (
+        (signal.SIGINT, signal.SIGTERM) if wanted and threading.current_thread() is threading.main_thread() else ()
+    )
     handled = [number for number in numbers if signal.getsignal(number) not in (None, signal.SIG_IGN)]
     before = {number: signal.signal(number, lambda number, _: received.append(number)) for number in handled}
     try:

@@ -1,5 +1,6 @@
 """A group of runs made ready to train: its answers, its block shape and its compiled programs."""
 
+from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
 
@@ -35,7 +36,7 @@ class Workload:
         evaluations = (0 if group.finite else EVAL_EPISODES) if options.eval_episodes is None else options.eval_episodes
         kernels = Kernels(scored, scored and options.regret_curve, evaluations, options.keep_agents)
         truth = (np.zeros(env.spec.num_states or 0, np.float32),) * 2 if self.exact and self.predicts else None
-        leaves, structure = jax.tree.flatten(Inputs(env, agent, truth, group.seeds[0]))
+        leaves, structure = jax.tree.flatten(Inputs(env, agent, truth, group.seeds[0], group.twins[0]))
         shared = group.stack.shared + (False,) * (len(leaves) - len(group.stack.shared))
         budget_leaves, budget_structure = jax.tree.flatten(group.budget)
         self.layout = programs.Layout(
@@ -50,6 +51,14 @@ class Workload:
         """What the results hold for one run."""
         return byte_size({name: shape for name, shape in self.output_shapes.items() if name not in SCORED})
 
+    @property
+    def output_names(self) -> set[str]:
+        """Of the arrays that its finished runs have."""
+        names = set(self.output_shapes)
+        if "policy" in names:
+            names |= {"column.regret", *(["column.q_error"] if self.group.agents[0].estimates == "q" else [])}
+        return (names | ({"curve.regret"} if "curve.greedy" in names else set())) - set(SCORED)
+
     def fit(self, runs: int, memory: int, run_bytes: int | None = None) -> None:
         """Choose the block shape for `runs` runs. A run holds its state twice, its inputs and its outputs."""
         state, inputs = byte_size(self.state_shapes), byte_size(self.layout.split(self.layout.leaves)[1])
@@ -61,8 +70,8 @@ class Workload:
     def block_bytes(self) -> int:
         return self.shape.tiles * self.shape.width * self.run_bytes
 
-    def solve(self, answers: Answers) -> None:
-        self._answers = Stack(answers.of(self.group)) if self.exact else None
+    def solve(self, answers: Answers, progress: Callable[[int], None]) -> None:
+        self._answers = Stack(answers.of(self.group, progress)) if self.exact else None
 
     def compile(self, pool: Executor) -> list[Any]:
         """Start compiling, and return the futures."""
@@ -86,7 +95,7 @@ class Workload:
             _, v, counted = Answer(*self._answers.take(configs))
             shape = (*rows.shape, v.shape[-1])
             leaves += [np.broadcast_to(v, shape), np.broadcast_to(counted / counted.sum(axis=-1, keepdims=True), shape)]
-        leaves.append(self.group.seeds[seeds])
+        leaves += [self.group.seeds[seeds], self.group.twins[configs]]
         return self.layout.split(
             [np.asarray(leaf, like.dtype) for leaf, like in zip(leaves, self.layout.leaves, strict=True)]
         )
@@ -98,7 +107,7 @@ class Workload:
         extra = (np.int32(self.segments),) if name == "advance" else ()
         return programs.compiled(self.layout, self.shape, name)((*common, *extra), inputs[1], *own)
 
-    def finished(self, rows: np.ndarray, outputs: Arrays) -> Arrays:
+    def finished(self, rows: np.ndarray, outputs: Arrays, progress: Callable[[int], None]) -> Arrays:
         """The outputs of some runs, checked and scored."""
         budget, fewest = self.group.budget, outputs["column.episodes"][~outputs["column.diverged"]]
         if isinstance(budget, EpisodeBudget) and (fewest < budget.episodes).any():
@@ -106,7 +115,7 @@ class Workload:
         if self._answers is None or self.predicts:
             return outputs
         configs = rows // len(self.group.seeds)
-        return score(self.group, self._answers, configs, outputs, self.shape.tiles * self.shape.width)
+        return score(self.group, self._answers, configs, outputs, self.shape.tiles * self.shape.width, progress)
 
 
 def _shapes(leaves: list[Any]) -> tuple[jax.ShapeDtypeStruct, ...]:

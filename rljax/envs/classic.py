@@ -11,10 +11,15 @@ from rljax.mdp import MDP
 from rljax.settings import checked, count
 
 _SHORTEST_PATH: dict[str, Any] = {"step_reward": -1.0, "goal_reward": -1.0, "time_limit": None}
+_PLAIN_KEYS = np.uint32(0)  # so that a seed quoted for one of these tasks keeps its meaning
 
 
 def _grid(rows: list[str], **settings: Any) -> Gridworld:
-    return Gridworld.from_cells(read_cells(rows), **settings).replace(noise_id=Gridworld.noise_id)
+    return Gridworld.from_cells(read_cells(rows), **settings).replace(noise_id=_PLAIN_KEYS)
+
+
+def _table(mdp: MDP, reward_noise: Any = None) -> FiniteEnv:
+    return FiniteEnv.from_mdp(mdp, reward_noise).replace(noise_id=_PLAIN_KEYS)
 
 
 def lecture_grid() -> Gridworld:
@@ -67,10 +72,10 @@ def random_walk(length: int = 5) -> FiniteEnv:
     length = checked("env.length", length, count(1, 1_000_000))
     there = np.arange(length)[:, None, None] + np.array([-1, 1])
     leaves = (there < 0) | (there == length)
-    return FiniteEnv.from_mdp(MDP.from_successors(there.clip(0, length - 1), 0.5, there == length, leaves, length // 2))
+    return _table(MDP.from_successors(there.clip(0, length - 1), 0.5, there == length, leaves, length // 2))
 
 
 def maximization_bias() -> FiniteEnv:
     """The book's example 6.7: in state 0, action 0 leads to ten actions worth N(-0.1, 1), and action 1 ends."""
     outcomes = [[[(1, 1, 0, False)], [(1, 0, 0, True)]], [[(1, 1, -0.1, True)]] * 10]
-    return FiniteEnv.from_mdp(MDP.from_outcomes(outcomes), reward_noise=np.repeat([[0.0], [1.0]], 10, axis=1))
+    return _table(MDP.from_outcomes(outcomes), reward_noise=np.repeat([[0.0], [1.0]], 10, axis=1))

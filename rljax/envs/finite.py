@@ -1,5 +1,6 @@
 """Any finite MDP as an environment."""
 
+import zlib
 from typing import Any, Self
 
 import jax
@@ -11,7 +12,9 @@ from rljax.errors import UsageError
 from rljax.mdp import MDP
 from rljax.protocol import Env, Outcome, Spec
 from rljax.settings import configure
-from rljax.tables import pick, read
+from rljax.tables import pick_at, read
+
+_WHOLE = 2.0**32 - 2.0**22  # with room for the rounding of each share
 
 
 class FiniteEnv(Env):
@@ -24,6 +27,7 @@ class FiniteEnv(Env):
     """Their cumulative probabilities; None where they are equally likely."""
     reward_noise: Any
     """`[S, A]` standard deviations of normal noise on the rewards, or None."""
+    noise_id: Any = np.uint32(0)
 
     @classmethod
     def from_mdp(cls, mdp: MDP, reward_noise: Any = None, name: str = "mdp", **settings: Any) -> Self:
@@ -38,7 +42,8 @@ class FiniteEnv(Env):
             reward_noise = np.broadcast_to(reward_noise, shape).copy()
         bounds = None if np.ptp(shares) == 0 else np.cumsum(shares)[:-1]
         world = cls(name=name, tables=mdp, starts=starts, start_bounds=bounds, reward_noise=reward_noise)
-        return configure(world, settings, "env.")
+        contents = b"".join(table.tobytes() for table in jax.tree.leaves((mdp, reward_noise)))
+        return configure(world.replace(noise_id=np.uint32(zlib.crc32(contents))), settings, "env.")
 
     @property
     def spec(self) -> Spec:
@@ -60,9 +65,15 @@ class FiniteEnv(Env):
             key, noise_key = jax.random.split(key)
             noise = read(self.reward_noise, state, action) * jax.random.normal(noise_key, dtype=jnp.float32)
         mdp = self.tables
-        at = state, action, pick(read(mdp.probability, state, action), keys.unit(keys.word(key)))
+        at = state, action, _outcome(read(mdp.probability, state, action), keys.word(key))
         state = read(mdp.next_state, *at)
         return state, (state, read(mdp.reward, *at) + noise, read(mdp.terminated, *at))
 
     def mdp(self) -> MDP:
         return self.tables
+
+
+def _outcome(probabilities: jax.Array, word: jax.Array) -> jax.Array:
+    """Drawn in whole numbers, in which a rare outcome keeps its share wherever it is listed."""
+    shares = jnp.round(probabilities * _WHOLE).astype(jnp.uint32)
+    return pick_at(shares, lambda whole: jax.lax.mulhi(word, whole))

@@ -2,7 +2,8 @@
 
 from rljax.plots.episodes import episode_gif
 from rljax.plots.grids import grid
+from rljax.plots.leaders import policies
 from rljax.plots.learning import curves
 from rljax.plots.settings import heatmap, sensitivity
 
-__all__ = ["curves", "episode_gif", "grid", "heatmap", "sensitivity"]
+__all__ = ["curves", "episode_gif", "grid", "heatmap", "policies", "sensitivity"]

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from PIL import Image, ImageDraw
 
+from rljax import keys
 from rljax.envs.grids import Gridworld
 from rljax.plots.grids import CELL_COLOURS
 from rljax.results.folder import writing
@@ -24,13 +25,7 @@ def episode_gif(
 ) -> list[int]:
     """Write a GIF of `policy(state)`, such as a trained agent, playing once. Returns the states that it visits."""
     layout, _, _ = by_cell(env, None, None)
-    key, step = jax.random.key(seed), jax.jit(Gridworld.step)
-    states = [int(env.reset(key)[0])]
-    for time in range(min(env.time_limit, checked("max_steps", max_steps, count(1)))):
-        state, (_, _, terminated) = step(env, jax.random.fold_in(key, time), states[-1], int(policy(states[-1])))
-        states.append(int(state))
-        if terminated:
-            break
+    states, _ = play(env, policy, seed, checked("max_steps", max_steps, count(1)))
     side = max(1, min(48, _PIXELS // max(layout.shape)))
     pixels = (255 * CELL_COLOURS[layout]).repeat(side, axis=0).repeat(side, axis=1)
     if side >= 8:
@@ -46,3 +41,32 @@ def episode_gif(
     with writing(Path(path)):
         frames[0].save(path, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
     return states
+
+
+def play(env: Gridworld, policy: Callable[[int], Any], seed: int, max_steps: int) -> tuple[list[int], bool]:
+    """The states of one episode, and whether it terminated."""
+    env = env.replace(name="")
+    states = [int(_reset(env, seed))]
+    for time in range(min(env.time_limit, max_steps)):
+        state, terminated = jax.device_get(_step(env, seed, time, states[-1], int(policy(states[-1]))))
+        states.append(int(state))
+        if terminated:
+            return states, True
+    return states, False
+
+
+def sampler(probabilities: np.ndarray) -> Callable[[int], int]:
+    """A policy that draws from `[S, A]` probabilities."""
+    generator = np.random.default_rng(0)
+    return lambda state: generator.choice(probabilities.shape[1], p=probabilities[state])
+
+
+@jax.jit
+def _reset(env: Gridworld, seed: int) -> jax.Array:
+    return env.reset(keys.key_at((seed, 0), 0, 0))[0]
+
+
+@jax.jit
+def _step(env: Gridworld, seed: int, time: int, state: Any, action: Any) -> tuple[jax.Array, jax.Array]:
+    state, (_, _, terminated) = env.step(keys.key_at((seed, 0), time, 1), state, action)
+    return state, terminated

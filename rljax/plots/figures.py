@@ -1,21 +1,20 @@
 """What all the plots share."""
 
 import os
+import textwrap
 import warnings
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rljax.errors import UsageError
 from rljax.results.folder import writing
-from rljax.results.text import cell
+from rljax.results.text import label
 
 PathLike = str | os.PathLike[str] | None
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#8c6d31")
-"""Seven of Okabe and Ito's, which colour-blind readers can tell apart, and a brown."""
+MOST_PANELS, _LONGEST_LINE = 12, 90
 
 
 def canvas(axes: Axes | None, width: float = 8, height: float = 4.8) -> tuple[Any, Axes]:
@@ -23,6 +22,23 @@ def canvas(axes: Axes | None, width: float = 8, height: float = 4.8) -> tuple[An
     axes = axes or Figure((width, height), layout="constrained").add_subplot()
     axes.spines[["top", "right"]].set_visible(False)
     return axes.get_figure(root=True), axes
+
+
+def panels(axes: Axes | None, number: int, height: float = 4.8) -> tuple[Any, list[Axes]]:
+    """Axes for `number` environments, or the first `MOST_PANELS`: in a new figure, or within the user's axes."""
+    number = min(number, MOST_PANELS)
+    if number == 1:
+        figure, axes = canvas(axes, 8, height)
+        return figure, [axes]
+    columns = 2 if number <= 4 else 3
+    rows = -(-number // columns)
+    if axes is None:
+        figure = Figure((7 * columns, height * rows), layout="constrained")
+        return figure, [canvas(figure.add_subplot(rows, columns, place + 1))[1] for place in range(number)]
+    axes.set_axis_off()
+    corners = (divmod(place, columns) for place in range(number))
+    boxes = [((column + 0.1) / columns, 1 - (row + 0.65) / rows, 0.8 / columns, 0.6 / rows) for row, column in corners]
+    return axes.get_figure(root=True), [canvas(axes.inset_axes(box))[1] for box in boxes]
 
 
 def saved(figure: Figure, path: PathLike) -> Figure:
@@ -36,18 +52,7 @@ def saved(figure: Figure, path: PathLike) -> Figure:
     return figure
 
 
-def literal(text: Any) -> str:
-    """Text that Matplotlib shows as it is: no mathematics, and no hiding of a leading underscore."""
-    text = cell(text).replace("$", r"\$")
+def literal(text: Any, width: int = _LONGEST_LINE) -> str:
+    """Text that Matplotlib shows whole and as it is: no mathematics, and no hiding of a leading underscore."""
+    text = textwrap.fill(label(text), width, break_long_words=False, break_on_hyphens=False).replace("$", r"\$")
     return " " + text if text.startswith("_") else text
-
-
-def distinguishing(labels: pd.DataFrame, rows: Any) -> list[str]:
-    """A short name for each of some `rows`, from the columns in which any rows differ."""
-    columns = [name for name in labels if labels[name].nunique(dropna=False) > 1] or ["agent"]
-
-    def part(name: Any, value: Any) -> str:
-        return cell(value)[:40] if name in ("env", "agent") else f"{name}={cell(value)}"
-
-    records = labels.iloc[rows].to_dict("records")
-    return [literal(", ".join(part(name, row[name]) for name in columns if cell(row.get(name)))) for row in records]

@@ -1,22 +1,29 @@
 """Learning curves."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from scipy import special
 
+from rljax import stats
 from rljax.errors import unknown
-from rljax.plots.figures import COLOURS, PathLike, canvas, distinguishing, literal, saved
+from rljax.plots.colours import COLOURS, Palette
+from rljax.plots.figures import PathLike, literal, panels, saved
+from rljax.results.lines import mean_curve
+from rljax.results.metrics import CURVES
+from rljax.results.summary import Ranking
+from rljax.results.text import cell, names_of
+from rljax.settings import checked, count
 
 if TYPE_CHECKING:
     from rljax.results.result import Result
 
 _MOST_IN_GREY = 500
-_RUNS_AT_ONCE = 2**14
-_TITLES = {"return": "return per episode", "length": "steps per episode", "episodes": "episodes per window"}
+_NAMES = {**CURVES, "episodes": "episodes a window"}
+_CURVE_OF = {"final_return": "return", "mean_return": "return", "mean_length": "length"}
+_CURVE_OF |= {"final_reward": "reward", "mean_reward": "reward"}
 
 
 def curves(
@@ -29,59 +36,81 @@ def curves(
     pool_envs: bool | None = None,
     axes: Axes | None = None,
 ) -> Figure:
-    """The mean over seeds of one of `result.curves`: the `top` configurations with 95% bands, and others in grey."""
-    curve = curve or ("value_error" if result.metric == "value_error" else "return")
-    if curve not in result.curves:
-        raise unknown("curve", curve, result.curves)
-    pool_envs = result.has_many_envs if pool_envs is None else pool_envs
-    labels, runs = result.samples(pool_envs)
-    order, x = result.ranking(metric, pool_envs=pool_envs), result.curve_x
-    best, rest = order[:top], order[top :: max(1, -(-(len(order) - top) // _MOST_IN_GREY))]
-    figure, axes = canvas(axes, 8, 4.6 + 0.2 * -(-len(best) // 2))
-    means = []
-    for position, (row, name) in enumerate(zip(best, distinguishing(labels, best), strict=True)):
-        mean, margin = _mean_and_margin(result.curves[curve], runs[row])
-        failed = int(result.columns["diverged"][runs[row]].sum())
-        colour, style = COLOURS[position % len(COLOURS)], ("-", "--", ":")[position // len(COLOURS) % 3]
-        label = name + (f" ({failed} diverged)" if failed else "")
-        seen = np.isfinite(mean)
-        marker = "." if seen.sum() < 15 else ""
-        axes.plot(x[seen], mean[seen], style, marker=marker, color=colour, label=label, zorder=3 - position / len(best))
-        axes.fill_between(x[seen], (mean - margin)[seen], (mean + margin)[seen], color=colour, alpha=0.2, linewidth=0)
-        means.append(mean)
-    if len(rest):
-        lines = [np.column_stack([x, _mean_and_margin(result.curves[curve], runs[row])[0]]) for row in rest]
-        others = f"{len(order) - top:,} others" + ("" if len(rest) == len(order) - top else f" ({len(rest)} drawn)")
-        axes.add_collection(LineCollection(lines, colors="0.8", linewidths=0.6, zorder=0, label=others))
-        axes.autoscale_view()
-    if curve in ("return", "length"):
-        _zoom_past_the_start(axes, np.array(means))
-    worlds = result.configs["env"].unique()
-    title = literal(worlds[0]) if len(worlds) == 1 else f"{len(worlds):,} environments"
-    axes.set(xlabel=result.curve_unit, ylabel=literal(_TITLES.get(curve, curve)), xlim=(0, x[-1]))
-    axes.set_title(f"{title}: mean of {runs.shape[1]:,} runs, with 95% bands" if runs.shape[1] > 1 else title)
-    axes.grid(alpha=0.25)
-    columns = 2 if max(len(str(line.get_label())) for line in axes.lines) < 50 else 1
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=columns, frameon=False, fontsize="small")
+    """A panel for each environment: the `top` configurations' mean curves with 95% bands, and the others in grey.
+
+    `curve` is "score" or one of `result.curves`; by default, that of the metric.
+    """
+    ranking = Ranking(result, result.samples(result.has_many_envs if pool_envs is None else pool_envs), metric)
+    known, top = ["score"] * bool(result.tallies) + list(result.curves), checked("top", top, count(1))
+    wanted = _CURVE_OF.get(ranking.metric.name, ranking.metric.name)
+    curve = curve or next(name for name in (wanted, "score", "return") if name in known)
+    if curve not in known:
+        raise unknown("curve", curve, known)
+    worlds, palette = ranking.by_world(), Palette(result)
+    figure, all_axes = panels(axes, len(worlds), 4.6 + 0.2 * min(top, max(map(len, worlds))))
+    for panel, rows in zip(all_axes, worlds, strict=False):
+        _draw(panel, result, curve, ranking, rows[:top], palette)
+        _draw_the_rest(panel, result, curve, ranking, rows[top:])
+        _explain(panel, result, curve, ranking, rows)
+    if len(all_axes) < len(worlds):
+        figure.suptitle(f"The first {len(all_axes)} of {len(worlds):,} environments")
     return saved(figure, path)
 
 
-def _mean_and_margin(values: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """At each point, over the runs that have a value there, with the half width of a t interval."""
-    sums: Any = 0
-    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        for first in range(0, len(runs), _RUNS_AT_ONCE):
-            part = values[runs[first : first + _RUNS_AT_ONCE]].astype(float)
-            sums += np.array([(~np.isnan(part)).sum(axis=0), np.nansum(part, axis=0), np.nansum(part**2, axis=0)])
-        count, mean = sums[0], sums[1] / sums[0]
-        error = np.sqrt(np.maximum(sums[2] / count - mean**2, 0) / (count - 1))
-        return mean, special.stdtrit(count - 1, 0.975) * error
+def _draw(axes: Axes, result: "Result", curve: str, ranking: Ranking, rows: np.ndarray, palette: Palette) -> None:
+    found, x, means = ranking.found, result.curve_x, []
+    names = names_of(found.labels.drop(columns="env", errors="ignore"), rows)
+    for place, (row, name, colour) in enumerate(zip(rows, names, palette.of(found.labels.iloc[rows]), strict=True)):
+        mean, low, high = mean_curve(result, curve, found, row)
+        failed, seen = int(result.columns["diverged"][found.runs[row]].sum()), np.isfinite(mean)
+        label = literal(name + f" ({failed} diverged)" * bool(failed))
+        marker = "." if seen.sum() < 15 else ""
+        axes.plot(x[seen], mean[seen], marker=marker, color=colour, label=label, zorder=3 - place / len(rows))
+        axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+        means.append(mean)
+        if _marks_final_policies(curve, ranking):
+            final = stats.estimate(ranking.values[row], "mean")
+            axes.scatter(x[-1], final, 40, colour, marker="D", clip_on=False, zorder=4)
+    _fit_view(axes, np.array(means), ranking.values[rows].mean(axis=1) if _marks_final_policies(curve, ranking) else [])
 
 
-def _zoom_past_the_start(axes: Axes, means: np.ndarray) -> None:
-    """The first few windows can be a hundred times worse than the rest, and would flatten all that follows."""
-    later = means[:, means.shape[1] // 10 :]
-    later, whole = later[np.isfinite(later)], means[np.isfinite(means)]
-    if later.size and 0 < 3 * np.ptp(later) < np.ptp(whole):
-        room = 0.6 * np.ptp(later)
-        axes.set_ylim(max(later.min() - room, whole.min() - room / 8), min(later.max() + room, whole.max() + room / 8))
+def _draw_the_rest(axes: Axes, result: "Result", curve: str, ranking: Ranking, rows: np.ndarray) -> None:
+    if len(rows):
+        drawn, x = rows[:: -(-len(rows) // _MOST_IN_GREY)], result.curve_x
+        lines = [np.column_stack([x, mean_curve(result, curve, ranking.found, row, band=False)[0]]) for row in drawn]
+        others = f"{len(rows):,} others" + f" ({len(drawn)} drawn)" * (len(drawn) < len(rows))
+        axes.add_collection(LineCollection(lines, colors="0.8", linewidths=0.6, zorder=0, label=others), autolim=False)
+
+
+def _explain(axes: Axes, result: "Result", curve: str, ranking: Ranking, rows: np.ndarray) -> None:
+    found, end = ranking.found, result.curve_x[-1]
+    runs = found.runs.shape[1]
+    place = found.labels["env"].iloc[rows[0]] if "env" in found.labels else f"{found.worlds:,} environments"
+    banded = found.units(np.zeros(runs)).size > 1
+    axes.set_title(
+        literal(place + f": mean of {cell(float(runs))} runs" * (runs > 1) + ", with 95% bands" * banded, 70)
+    )
+    height = result.score_name(found.runs[rows] // len(result.seeds)) if curve == "score" else _NAMES.get(curve, curve)
+    axes.set(xlabel=result.curve_unit, ylabel=literal("score: " * (curve == "score") + height, 45), xlim=(0, end))
+    axes.grid(alpha=0.25)
+    if _marks_final_policies(curve, ranking):
+        axes.scatter([], [], 40, "0.5", marker="D", label="greedy_return: the final policy")
+    if not any(np.size(line.get_ydata()) for line in axes.lines):
+        axes.text(0.5, 0.5, literal(f"No run has a value of {curve}"), ha="center", transform=axes.transAxes)
+    columns = 2 if max(len(str(line.get_label())) for line in axes.lines) < 42 else 1
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=columns, frameon=False, fontsize="small")
+
+
+def _marks_final_policies(curve: str, ranking: Ranking) -> bool:
+    return ranking.metric.name == "greedy_return" and curve in ("score", "return")
+
+
+def _fit_view(axes: Axes, means: np.ndarray, marks: np.ndarray | list[float]) -> None:
+    """Fit the lines rather than wide bands. Losses early on can be a hundred times the rest, and would flatten it."""
+    whole, later = (np.append(part, marks) for part in (means, means[:, means.shape[1] // 10 :]))
+    whole, later = whole[np.isfinite(whole)], later[np.isfinite(later)]
+    if not later.size or np.ptp(whole) <= 1e-6 * np.abs(whole).max():
+        return
+    reach = 3 * max(np.ptp(later), np.abs(later).max() / 2) or np.inf
+    low, high = max(whole.min(), later.max() - reach), min(whole.max(), later.min() + reach)
+    axes.set_ylim(low - (high - low) / 12, high + (high - low) / 12)

@@ -8,65 +8,77 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rljax.errors import UsageError, unknown
-from rljax.plots.figures import COLOURS, PathLike, canvas, distinguishing, literal, saved
-from rljax.results.summary import ERRORS
+from rljax.plots.colours import GREY, Palette
+from rljax.plots.figures import PathLike, literal, panels, saved
+from rljax.results.metrics import Metric
+from rljax.results.text import cell
 
 if TYPE_CHECKING:
     from rljax.results.result import Result
 
 _MOST_LEVELS = 24
+_MARKERS, _DASHES = "osD^vPX*", ("-", "--", ":", "-.")
 
 
 def sensitivity(
     result: "Result", setting: str, path: PathLike = None, *, metric: str | None = None, axes: Axes | None = None
 ) -> Figure:
     """The metric against one setting, with 95% intervals: a line for each agent, or points after a random search."""
-    table, metric = _best_at_each(result, metric, [setting])
-    figure, axes = canvas(axes)
-    numeric = _is_numeric(table[setting])
-    names = list(dict.fromkeys(table.sort_index()[setting]))
+    table, ranked = _best_at_each(result, metric, [setting])
+    numeric, names = _is_numeric(table[setting]), list(dict.fromkeys(table.sort_index()[setting]))
     table["x"] = table[setting] if numeric else table[setting].map(names.index)
-    lines = table.groupby(_series(table), sort=False)
-    firsts = lines.head(1)[_series(table)]
-    for position, ((_, line), name) in enumerate(zip(lines, distinguishing(firsts, slice(None)), strict=True)):
-        line, colour = line.sort_values("x"), COLOURS[position % len(COLOURS)]
-        finite = np.isfinite(line["mean"])
-        style = "o-" if len(line) <= _MOST_LEVELS else "."
-        axes.plot(line["x"], line["mean"].where(finite), style, color=colour, label=name)
-        axes.vlines(line["x"][finite], line["mean_low"][finite], line["mean_high"][finite], color=colour, alpha=0.5)
-        if not finite.all():
-            edge = np.full((~finite).sum(), 0.98 if metric in ERRORS else 0.02)
-            label = f"{name}: some runs failed"
-            axes.plot(line["x"][~finite], edge, "x", color=colour, transform=axes.get_xaxis_transform(), label=label)
-    if not numeric:
-        axes.set_xticks(range(len(names)), list(map(literal, names)))
-    elif _spans_decades(table[setting]):
-        axes.set_xscale("log")
-    axes.set(xlabel=literal(setting), ylabel=metric, title=_title(result, metric, [setting]))
-    axes.grid(alpha=0.25)
-    axes.legend(frameon=False, fontsize="small")
+    # A line passes through several configurations, so only its points have colours.
+    table["colour"] = Palette(result).of(table, others=GREY)
+    worlds = [rows for _, rows in table.sort_index().groupby("env", sort=False)] if "env" in table else [table]
+    figure, all_axes = panels(axes, len(worlds))
+    agents = list(result.configs["agent"].unique())
+    for panel, rows in zip(all_axes, worlds, strict=False):
+        for agent, line in rows.sort_values("x").groupby("agent", sort=False):
+            _line(panel, line, literal(agent), agents.index(agent), ranked)
+        if not numeric:
+            panel.set_xticks(range(len(names)), list(map(literal, names)))
+        elif _spans_decades(table[setting]):
+            panel.set_xscale("log")
+        place = f"{rows['env'].iloc[0]}: " if "env" in rows else ""
+        title = literal(place + _title(result, ranked, [setting], rows), 70)
+        panel.set(xlabel=literal(setting), ylabel=literal(ranked.text), title=title)
+        panel.grid(alpha=0.25)
+        panel.legend(frameon=False, fontsize="small", handlelength=3.5)
     return saved(figure, path)
+
+
+def _line(axes: Axes, line: pd.DataFrame, name: str, number: int, metric: Metric) -> None:
+    finite, joined = np.isfinite(line["mean"]), len(line) <= _MOST_LEVELS
+    marker, dashes = _MARKERS[number % len(_MARKERS)], _DASHES[number % len(_DASHES)] if joined else ""
+    axes.plot(line["x"], line["mean"].where(finite), marker=marker, ls=dashes, color="0.45", lw=1, ms=4, label=name)
+    sound = line[finite]
+    axes.vlines(sound["x"], sound["mean_low"], sound["mean_high"], colors=list(sound["colour"]), alpha=0.7)
+    axes.scatter(sound["x"], sound["mean"], 45 if joined else 22, list(sound["colour"]), marker=marker, zorder=3)
+    if not finite.all():
+        edge, label = np.full((~finite).sum(), 0.5 - 0.48 * metric.sign), f"{name}: some runs failed"
+        axes.plot(line["x"][~finite], edge, "x", color="0.3", transform=axes.get_xaxis_transform(), label=label)
 
 
 def heatmap(result: "Result", x: str, y: str, path: PathLike = None, *, metric: str | None = None) -> Figure:
     """The metric over two settings, a panel for each agent. Brighter is better; grey or a cross is a failure."""
     if x == y:
         raise UsageError("a heat map needs two different settings")
-    table, metric = _best_at_each(result, metric, [x, y])
-    panels = list(table.groupby(_series(table), sort=True))
-    columns = min(3, len(panels))
-    rows = -(-len(panels) // columns)
-    figure = Figure((4.4 * columns + 1.2, 3.8 * rows + 0.4), layout="constrained")
-    finite = table["mean"][np.isfinite(table["mean"])]
-    scale: dict[str, Any] = {"cmap": "viridis_r" if metric in ERRORS else "viridis"}
-    scale |= {"vmin": finite.min(), "vmax": finite.max()} if len(finite) else {"vmin": 0, "vmax": 1}
+    table, ranked = _best_at_each(result, metric, [x, y])
+    # Each world has a scale of its own.
+    means = table["mean"].where(np.isfinite(table["mean"])).groupby(table.get("env", np.zeros(len(table))))
+    table["least"], table["most"] = means.transform("min").fillna(0), means.transform("max").fillna(1)
+    scale: dict[str, Any] = {"cmap": "viridis" if ranked.sign > 0 else "viridis_r"}
+    parts = list(table.groupby(_series(table), sort=True))
+    columns = min(3, len(parts))
+    rows = -(-len(parts) // columns)
+    figure = Figure((5.4 * columns + 0.2, 3.8 * rows + 0.4), layout="constrained")
     scattered = all(_is_numeric(table[name]) for name in (x, y)) and max(table[[x, y]].nunique()) > _MOST_LEVELS
-    for position, (key, panel) in enumerate(panels):
+    for position, (key, panel) in enumerate(parts):
         axes = figure.add_subplot(rows, columns, position + 1)
-        painted = (_points if scattered else _cells)(axes, panel, x, y, scale)
-        axes.set(xlabel=literal(x), ylabel=literal(y), title=", ".join(map(literal, key)))
-    figure.colorbar(painted, ax=figure.axes, label=metric)
-    figure.suptitle(_title(result, metric, [x, y]))
+        scale |= {"vmin": panel["least"].iloc[0], "vmax": panel["most"].iloc[0]}
+        figure.colorbar((_points if scattered else _cells)(axes, panel, x, y, scale), label=literal(ranked.text))
+        axes.set(xlabel=literal(x), ylabel=literal(y), title=literal(", ".join(key), 40))
+    figure.suptitle(literal(_title(result, ranked, [x, y], table), 50 * columns))
     return saved(figure, path)
 
 
@@ -79,7 +91,7 @@ def _cells(axes: Axes, panel: pd.DataFrame, x: str, y: str, scale: dict[str, Any
         axis.set_ticks(range(0, len(levels), stride), list(map(literal, levels[::stride])), fontsize="small")
     for (row, column), value in np.ndenumerate(grid.to_numpy()) if max(grid.shape) <= 8 else ():
         dark = np.isfinite(value) and sum(image.to_rgba(value)[:3]) < 1.4
-        axes.text(column, row, literal(value), ha="center", va="center", size=8, color="white" if dark else "black")
+        axes.text(column, row, cell(value), ha="center", va="center", size=8, color="white" if dark else "black")
     return image
 
 
@@ -90,23 +102,26 @@ def _points(axes: Axes, panel: pd.DataFrame, x: str, y: str, scale: dict[str, An
     return axes.scatter(panel[x][finite], panel[y][finite], c=panel["mean"][finite], **scale)
 
 
-def _best_at_each(result: "Result", metric: str | None, settings: list[str]) -> tuple[pd.DataFrame, str]:
+def _best_at_each(result: "Result", metric: str | None, settings: list[str]) -> tuple[pd.DataFrame, Metric]:
     for name in settings:
         if name not in result.configs.columns[2:]:
             raise unknown("varied setting", name, result.configs.columns[2:].tolist() or ["(none was varied)"])
-    table = result.summary(metric, pool_envs=result.has_many_envs).dropna(subset=settings)
+    ranked = result.parsed(metric or result.metric)
+    table = result.summary(ranked.text, pool_envs=result.has_many_envs).dropna(subset=settings)
     if table.empty:
         raise UsageError(f"no configuration has a value of {' and '.join(settings)}; choose other settings")
-    return table.drop_duplicates([*_series(table), *settings]).copy(), metric or result.metric
+    return table.drop_duplicates([*_series(table), *settings]).copy(), ranked
 
 
 def _series(table: pd.DataFrame) -> list[str]:
     return ["env", "agent"] if "env" in table and table["env"].nunique() > 1 else ["agent"]
 
 
-def _title(result: "Result", metric: str, shown: list[str]) -> str:
+def _title(result: "Result", metric: Metric, shown: list[str], rows: pd.DataFrame) -> str:
     hidden = [name for name in result.configs.columns[2:] if name not in shown and result.configs[name].nunique() > 1]
-    return f"Mean {metric}" + (", at the best of the other settings" if hidden else "")
+    return (result.meaning(metric.text, rows.index) or metric.text) + (
+        ", at the best of the other settings" if hidden else ""
+    )
 
 
 def _is_numeric(values: pd.Series) -> bool:

@@ -15,13 +15,14 @@ from filelock import FileLock, Timeout
 
 from rljax.errors import UsageError
 
-FORMAT_VERSION = 2
-RECORD, ARRAYS, RUNS, SUMMARY, CURVES, CHECKPOINTS = _OUR_NAMES = (
+FORMAT_VERSION = 3
+RECORD, ARRAYS, RUNS, SUMMARY, CURVES, POLICIES, CHECKPOINTS = _OUR_NAMES = (
     "sweep.json",
     "arrays.npz",
     "runs.csv",
     "summary.csv",
     "curves.png",
+    "policies.png",
     "checkpoints",
 )
 
@@ -32,8 +33,8 @@ class Folder:
         self.checkpoints = self.path / CHECKPOINTS
 
     @contextlib.contextmanager
-    def claimed(self, specification: dict[str, Any]) -> Iterator[list[Any] | None]:
-        """Lock the folder for one sweep. Gives the record and arrays if it holds that sweep, finished."""
+    def claimed(self, specification: dict[str, Any]) -> Iterator[list[Any]]:
+        """Lock the folder for one sweep. Gives its record, and the arrays if the sweep has finished."""
         self._check_owner(specification)  # before the lock too, so that a refusal leaves no trace
         with contextlib.ExitStack() as stack:
             with writing(self.path):
@@ -46,13 +47,18 @@ class Folder:
                     ) from None
                 record = self._check_owner(specification)
                 if record is None or (not record["finished"] and record["format_version"] < FORMAT_VERSION):
-                    self._write_record({"specification": specification}, finished=False)
-            yield self._read_checked(record) if record and record["finished"] else None
+                    begun = record is not None and any(self.checkpoints.glob("*-*finished-*"))
+                    origin = {"begun_in_format": record["format_version"]} if record and begun else {}
+                    self._write_record({"specification": specification, **origin}, finished=False)
+                    record = self._record()
+            yield self._read_checked(record) if record["finished"] else [record, None]
 
     def finish(self, record: dict[str, Any], writers: Mapping[str, Callable[[Path], Any]]) -> None:
         """Write the files, then the record that vouches for them. In a finished folder, only those that are missing."""
         stored = self._record()
-        wanted = [name for name in writers if not (stored["finished"] and (self.path / name).exists())]
+        wanted = list(writers)
+        if stored["finished"]:
+            wanted = [name for name in wanted if name in stored["files"] and not (self.path / name).exists()]
         with writing(self.path):
             for name in wanted:
                 self._write(name, writers[name])
@@ -123,6 +129,11 @@ class Folder:
             partial.replace(self.path / name)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def is_older(record: Mapping[str, Any]) -> bool:
+    """Whether a sweep was begun in format 1 or 2, which had no score, and in which all worlds shared their noise."""
+    return record.get("begun_in_format", record.get("format_version", FORMAT_VERSION)) < 3
 
 
 @contextlib.contextmanager

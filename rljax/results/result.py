@@ -5,20 +5,28 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
 from rljax import stats
 from rljax.errors import UsageError, unknown
+from rljax.keys import run_key
 from rljax.protocol import Agent
 from rljax.results import folder as files
-from rljax.results import summary, trained
+from rljax.results import summary, trained, windows
+from rljax.results.metrics import SCORES, Metric
+from rljax.results.samples import Samples, pooled
+from rljax.results.table import ranked_table
 from rljax.results.text import write_csv
 from rljax.settings import checked, count
 
-_COLUMNS = ("steps", "episodes", *summary.RETURNS[:2], *summary.ERRORS, "greedy_return", "diverged")
+_COLUMNS = (  # noqa: SIM905
+    "steps episodes score mean_return final_return mean_reward final_reward mean_length regret q_error value_error "
+    "greedy_return diverged untrained"
+).split()
 _ALWAYS_SHOWN = ("regret", "q_error", "greedy_return")
-_MOST_ENVS_APART = 4
+MOST_ENVS_APART = 4
 
 
 class Result:
@@ -38,6 +46,11 @@ class Result:
         self.columns = self._section("column.")
         self.curves = self._section("curve.")
         """`[runs, points]` arrays by name. NaN where a window has no finished episode."""
+        self.tallies = self._section("tally.")
+        """What the score is made from, beside the curves. Formats 1 and 2 have none."""
+        self.moves = self._section("moves.")
+        """Of the first few grids, whose maps do not show their wind."""
+        self.chosen_metric: str | None = record.get("metric")
 
     def __repr__(self) -> str:
         return f"<Result of {len(self.columns['steps']):,} runs in {len(self.configs):,} configurations>"
@@ -56,7 +69,10 @@ class Result:
     def runs(self) -> pd.DataFrame:
         """A row for each run."""
         table = label_runs(self.configs, self.seeds, np.arange(len(self.columns["steps"])))
-        shown = {name: self.columns.get(name, np.nan) for name in _COLUMNS if name in (*self.columns, *_ALWAYS_SHOWN)}
+        columns = dict.fromkeys(_ALWAYS_SHOWN, np.nan) | self.columns
+        if self.tallies:
+            columns["score"] = windows.value_in(self, "score", windows.tenths(self)[-1]).astype(np.float32)
+        shown = {name: columns[name] for name in _COLUMNS if name in columns}
         return table.assign(**shown).astype({"steps": np.int64, "episodes": np.int64})
 
     @property
@@ -73,32 +89,68 @@ class Result:
 
     @property
     def metric(self) -> str:
-        """The column that ranks configurations by default."""
-        return summary.default_metric(self.columns)
+        """What ranks configurations by default."""
+        return self.chosen_metric or summary.default_metric(self)
 
     @property
     def timings(self) -> dict[str, float]:
         """Seconds spent to "compile", to "solve" the MDPs, and to "run" and score; after a resume, since then."""
         return {name: self._record[f"{name}_seconds"] for name in ("compile", "solve", "run")}
 
-    @property
+    @functools.cached_property
     def has_many_envs(self) -> bool:
         """Whether plots and the printed table pool the environments: there are many, all with the same settings."""
         filled = self.configs.groupby("env", sort=False).count()
-        return len(filled) > _MOST_ENVS_APART and bool((filled.nunique() == 1).all())
+        return len(filled) > MOST_ENVS_APART and bool((filled.nunique() == 1).all())
 
-    def ranking(self, metric: str | None = None, *, pool_envs: bool = False) -> np.ndarray:
-        """The positions of the rows of `samples`, best first."""
-        metric = metric or self.metric
-        return summary.ranking(summary.scores(self.columns, metric, self.samples(pool_envs).runs), metric)
+    @functools.cached_property
+    def score_kinds(self) -> np.ndarray:
+        """For each configuration. Likewise the next two."""
+        return windows.score_kinds(self) if self.tallies else np.full(len(self.configs), windows.BY_EPISODE)
 
-    def samples(self, pool_envs: bool = False) -> summary.Samples:
+    @functools.cached_property
+    def discounts(self) -> np.ndarray:
+        described = (agent["settings"]["discount"] for agent in self._specification.get("agents", ()))
+        return self._by_config([agent.discount for agent in self._agents] or list(described))
+
+    @functools.cached_property
+    def parallel_envs(self) -> np.ndarray:
+        return self._by_config(self._record.get("parallel_envs"))
+
+    @property
+    def rankable(self) -> list[str]:
+        """The numeric columns of `runs` that this sweep has, with any that were added."""
+        numeric = (name for name, dtype in self.runs.dtypes.items() if pd.api.types.is_numeric_dtype(dtype))
+        return [n for n in numeric if n in self.columns or n not in _ALWAYS_SHOWN or self.runs[n].notna().any()]
+
+    def parsed(self, metric: str) -> Metric:
+        if metric in self.runs and metric not in (*self.rankable, *_ALWAYS_SHOWN):
+            raise UsageError(f"the column {metric!r} does not hold numbers, so it cannot rank; choose another metric")
+        return Metric.parse(metric, self.rankable, [*self.curves, *(["score"] if self.tallies else [])])
+
+    def meaning(self, metric: str | None = None, configs: Any = slice(None)) -> str:
+        """A metric in plain words, for all configurations or some."""
+        return self.parsed(metric or self.metric).meaning(self.score_name(configs))
+
+    def score_name(self, configs: Any = slice(None)) -> str:
+        return " or ".join(SCORES[kind] for kind in np.unique(self.score_kinds[configs]))
+
+    def samples(self, pool_envs: bool = False) -> Samples:
         """The labels and the run numbers of each configuration, or of each pooled over the environments."""
-        return summary.samples(self.configs, len(self.seeds), pool_envs)
+        runs = np.arange(len(self.columns["steps"])).reshape(len(self.configs), -1)
+        return pooled(self.configs, runs, files.is_older(self._record)) if pool_envs else Samples(self.configs, runs)
 
     def summary(self, metric: str | None = None, *, pool_envs: bool = False, confidence: float = 0.95) -> pd.DataFrame:
-        """A row for each configuration, best first, with intervals. `pool_envs` treats environments as samples."""
-        return summary.summarise(self.samples(pool_envs), self.columns, metric or self.metric, confidence)
+        """A row for each configuration, best first, with intervals. `pool_envs` treats environments as the samples.
+
+        `metric` is a numeric column of `runs`, a curve or "area:CURVE", with "min:" or "max:" in front if need be.
+        """
+        confidence = checked("confidence", confidence, stats.confidence_level)
+        return summary.Ranking(self, self.samples(pool_envs), metric, confidence).table()
+
+    def table(self, metric: str | None = None, top: int = 20) -> str:
+        """The first rows of the summary as the command prints them, with what is ranked in plain words."""
+        return ranked_table(self, metric, checked("top", top, count(1)))
 
     def compare(
         self,
@@ -113,13 +165,20 @@ class Result:
         worlds = [self.configs["env"][configs].tolist() for configs in sides]
         if worlds[0] != worlds[1] and max(map(len, worlds)) > 1:
             raise UsageError("the two sides were run on different environments; name one with 'env'")
-        runs = [self.samples().runs[configs].ravel() for configs in sides]
-        ours, theirs = (summary.scores(self.columns, metric or self.metric, numbers) for numbers in runs)
-        return stats.paired_difference(ours, theirs, confidence)
+        runs, parsed = self.samples().runs[np.array(sides)].reshape(2, -1), self.parsed(metric or self.metric)
+        found = Samples(self.configs, runs, len(worlds[0]), files.is_older(self._record))
+        return stats.interval(found.units(stats.differences(*summary.scores(self, parsed, runs))), "mean", confidence)
+
+    def key(self, run: int) -> jax.Array:
+        """The key with which `rljax.train` repeats a run."""
+        config, seed = self._place(run)
+        if files.is_older(self._record):
+            raise UsageError("this sweep was begun by an older release; CHANGELOG.md says how to repeat its runs")
+        return run_key(self.seeds[seed], self._record["twins"][self._specification["pairs"][config][0]])
 
     def agent(self, run: int, like: Agent | None = None) -> trained.TrainedAgent:
         """The trained agent of one run. After `load`, pass an agent with a class or network of your own as `like`."""
-        config, seed = divmod(checked("the run", run, count(0, len(self.columns["steps"]) - 1)), len(self.seeds))
+        config, seed = self._place(run)
         if not self._specification["keep_agents"]:
             raise UsageError("this sweep did not keep its agents; run it with keep_agents=True")
         env, agent = self._specification["pairs"][config]
@@ -139,15 +198,26 @@ class Result:
 
     def write(self, folder: files.Folder) -> None:
         """`save`, to a folder that has been claimed."""
-        from rljax.plots import curves  # matplotlib is slow to import
+        from rljax.plots import curves, leaders, policies  # matplotlib is slow to import
 
-        writers = {
+        writers: dict[str, Callable[..., Any]] = {
             files.ARRAYS: lambda path: np.savez(path, allow_pickle=False, **self._arrays),
             files.RUNS: lambda path: write_csv(self.runs, path),
             files.SUMMARY: lambda path: write_csv(self.summary(), path),
             files.CURVES: lambda path: curves(self, path),
         }
+        if leaders.can_draw(self):
+            writers[files.POLICIES] = lambda path: policies(self, path)
         folder.finish({**self.record, "arrays": sorted(self._arrays)}, writers)
+
+    def _place(self, run: int) -> tuple[int, int]:
+        """A run's configuration, and the position of its seed."""
+        return divmod(checked("the run", run, count(0, len(self.columns["steps"]) - 1)), len(self.seeds))
+
+    def _by_config(self, by_agent: Sequence[Any] | None) -> np.ndarray:
+        if not by_agent:
+            return np.ones(len(self.configs), int)
+        return np.array(by_agent)[np.array(self._specification["pairs"])[:, 1]]
 
     def _section(self, prefix: str) -> dict[str, np.ndarray]:
         return {name.removeprefix(prefix): array for name, array in self._arrays.items() if name.startswith(prefix)}

@@ -1,86 +1,146 @@
 """Ranking configurations. A run that diverged, or has no value, counts as the worst possible and is never dropped."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from rljax import stats
-from rljax.errors import UsageError, unknown
+from rljax.results import windows
+from rljax.results.metrics import AT_OWN_DISCOUNT, MEANINGS, Metric
+from rljax.results.samples import Samples
 
-RETURNS = ("mean_return", "final_return", "greedy_return")
-ERRORS = ("regret", "q_error", "value_error")
-_FROM_EPISODES = RETURNS[:2]
+if TYPE_CHECKING:
+    from rljax.results.result import Result
 
-
-class Samples(NamedTuple):
-    """Rows of labels, and for each the `[rows, samples]` numbers of its runs, paired along the second axis."""
-
-    labels: pd.DataFrame
-    runs: np.ndarray
+_NEARLY_EQUAL = 0.05
+"""However few the seeds, rows further apart than this share of the leader's mean have not ended equally well."""
+_MOST_TIERS = 100
 
 
-def samples(configs: pd.DataFrame, seeds: int, pool_envs: bool) -> Samples:
-    """A row for each configuration or, with `pool_envs`, for each agent and choice of settings."""
-    runs = np.arange(len(configs) * seeds).reshape(-1, seeds)
-    if not pool_envs:
-        return Samples(configs, runs)
-    labels = configs.drop(columns="env")
-    pools = labels.groupby(list(labels.columns), dropna=False, sort=False).ngroup().to_numpy()
-    if np.ptp(np.bincount(pools)) > 0:
-        raise UsageError("these environments have different settings, so they cannot be pooled; leave out pool_envs")
-    members = np.argsort(pools, kind="stable").reshape(pools.max() + 1, -1)
-    return Samples(labels.iloc[members[:, 0]].reset_index(drop=True), runs[members].reshape(len(members), -1))
+def default_metric(result: "Result") -> str:
+    """The error of a prediction, or the return of the final policy where that tells policies apart; else the score."""
+
+    def all_runs_have(name: str) -> bool:
+        return name in result.columns and (~np.isnan(result.columns[name]) | result.columns["diverged"]).all()
+
+    if all_runs_have("value_error"):
+        return "value_error"
+    if all_runs_have("greedy_return") and (result.score_kinds == windows.BY_EPISODE).all():
+        return "greedy_return"
+    return "score" if result.tallies else "final_return"
 
 
-def default_metric(columns: Mapping[str, np.ndarray]) -> str:
-    """The error of a prediction, or the return of the final policy, if all runs have it; else that late in training."""
-    for name in ("value_error", "greedy_return"):
-        if name in columns and (~np.isnan(columns[name]) | columns["diverged"]).all():
-            return name
-    return "final_return"
+def scores(result: "Result", metric: Metric, runs: np.ndarray) -> np.ndarray:
+    """The metric of `runs`, with the worst infinity for a failure. A row in which no run has it is NaN."""
+    if metric.of == "column":
+        column = result.runs[metric.name].reindex(range(len(result.columns["steps"])))
+        values = column.to_numpy(float, na_value=np.nan)[runs]
+    elif metric.of == "area":
+        values = windows.area(result, metric.name)[runs]
+    else:
+        values = windows.value_in(result, metric.name, windows.tenths(result)[-1])[runs]
+    diverged = result.columns["diverged"][runs] & (metric.name != "diverged")
+    applies = (~np.isnan(values) | diverged).any(axis=-1, keepdims=True)
+    return np.where((np.isnan(values) | diverged) & applies, -metric.sign * np.inf, values)
 
 
-def scores(columns: Mapping[str, np.ndarray], metric: str, runs: np.ndarray) -> np.ndarray:
-    """The metric of `runs`, with the worst infinity for a failure. A row to which it does not apply is NaN."""
-    if metric not in columns or metric not in RETURNS + ERRORS:
-        raise unknown("metric", metric, [name for name in RETURNS + ERRORS if name in columns])
-    values, diverged = columns[metric][runs].astype(float), columns["diverged"][runs]
-    applies = (~np.isnan(values) | diverged).any(axis=-1, keepdims=True) | (metric in _FROM_EPISODES)
-    return np.where((np.isnan(values) | diverged) & applies, np.inf if metric in ERRORS else -np.inf, values)
+def speed_metric(result: "Result", metric: Metric, config: int) -> Metric:
+    """What tells how fast the configurations of one world learned: the same thing, over all training."""
+    if metric.name == "value_error":
+        return result.parsed("area:value_error")
+    return result.parsed("mean_return" if result.score_kinds[config] == windows.BY_EPISODE else "mean_reward")
 
 
-def ranking(values: np.ndarray, metric: str) -> np.ndarray:
-    """The rows of `scores`, best mean first. Among those that failures make infinite, the fewest failures first."""
-    losses = values if metric in ERRORS else -values
-    return np.lexsort((np.nan_to_num(losses, posinf=0).sum(axis=1), np.isinf(losses).sum(axis=1), losses.mean(axis=1)))
+class Ranking:
+    """The rows of `found` in `order`, best first. With no metric asked for, rows that end alike go by their speed."""
+
+    def __init__(self, result: "Result", found: Samples, asked: str | None, confidence: float = 0.95) -> None:
+        self._result, self.found, self._confidence = result, found, confidence
+        asked = asked or result.chosen_metric
+        self.metric, self.by_speed = result.parsed(asked or result.metric), asked is None
+        self.values = scores(result, self.metric, found.runs)
+        self._configs = found.runs[:, 0] // len(result.seeds)
+        gains = self.metric.sign * self.values
+        self._units, self._speed = found.units(gains), self._speeds()
+        untrained = result.columns.get("untrained", np.zeros(len(result.columns["steps"]), bool))
+        self.failed = untrained[found.runs].all(axis=1) | ~(gains > -np.inf).all(axis=1)
+        self._world = found.labels["env"].factorize()[0] if "env" in found.labels else np.zeros(len(gains), int)
+        self._task = self._world * len(gains) + np.unique(self._foresight(), return_inverse=True)[1]
+        # Among rows that failures make infinite, the fewest failures come first.
+        with np.errstate(invalid="ignore"):
+            keys = -self._speed, self.failed, -np.where(np.isinf(gains), 0, gains).sum(axis=1)
+            self.order = np.lexsort((*keys, np.isneginf(gains).sum(axis=1), -gains.mean(axis=1), self._foresight()))
+        self.tied = np.zeros(len(self.order), bool)
+        for places in _places(self._task[self.order]):
+            rows = self.order[places]
+            self.tied[rows] = self._tied(rows) & ~self.failed[rows]
+            if self.by_speed:
+                self.order[places] = self._fastest_first(rows)
+
+    @property
+    def splits_discounts(self) -> bool:
+        return bool(np.ptp(self._foresight()) > 0)
+
+    def by_task(self) -> list[np.ndarray]:
+        """The `order` within each set of rows that can be compared: a world, at one discount if the metric needs it."""
+        return [self.order[places] for places in _places(self._task[self.order])]
+
+    def by_world(self) -> list[np.ndarray]:
+        return [self.order[places] for places in _places(self._world[self.order])]
+
+    def table(self) -> pd.DataFrame:
+        """`Result.summary`."""
+        result, found, runs = self._result, self.found, self.found.runs
+        added: dict[str, object] = {"runs": runs.shape[1], "metric": self.metric.text}
+        for statistic in stats.STATISTICS:
+            interval = stats.interval(found.units(self.values, statistic), statistic, self._confidence)
+            added |= dict(zip((statistic, f"{statistic}_low", f"{statistic}_high"), interval, strict=True))
+        added["tied_with_best"] = self.tied
+        added |= {
+            name: result.columns[name][runs].sum(axis=1) for name in ("diverged", "untrained") if name in result.columns
+        }
+        period = "mean_return" if self.metric.name == "mean_return" else "final_return"
+        added["no_episode"] = np.isnan(result.columns[period][runs]).sum(axis=1)
+        if "regret" in result.columns:
+            regret = scores(result, result.parsed("regret"), runs)
+            added["optimal"] = np.where(np.isnan(regret), np.nan, regret == 0).mean(axis=1)
+        for name in ("score", *MEANINGS):
+            if name in result.rankable and name not in ("steps", "episodes"):
+                added[name] = stats.estimate(scores(result, result.parsed(name), runs), "mean")
+        return found.labels.assign(**added).iloc[self.order].rename_axis("config")
+
+    def _foresight(self) -> np.ndarray:
+        """An error is smallest at discount 0, so where it is the yardstick, the highest discount comes first."""
+        if self.metric.name not in AT_OWN_DISCOUNT:
+            return np.zeros(len(self._configs))
+        return -self._result.discounts[self._configs]
+
+    def _speeds(self) -> np.ndarray:
+        speeds, kinds = np.zeros(len(self._configs)), self._result.score_kinds[self._configs]
+        for kind, row in zip(*np.unique(kinds, return_index=True), strict=True):
+            metric = speed_metric(self._result, self.metric, self._configs[row])
+            values = scores(self._result, metric, self.found.runs[kinds == kind])
+            speeds[kinds == kind] = metric.sign * stats.estimate(values, "mean")
+        return speeds
+
+    def _tied(self, rows: np.ndarray) -> np.ndarray:
+        return stats.tied_with_best(self._units[rows], 0, self._confidence)
+
+    def _fastest_first(self, rows: np.ndarray) -> np.ndarray:
+        """Cut rows, best mean first, into tiers that end alike, and sort each by speed."""
+        means, tiers = stats.estimate(self._units[rows], "mean"), np.arange(len(rows))
+        first = 0
+        for _ in range(_MOST_TIERS if self._units.shape[1] > 1 else 0):
+            if first + 1 >= len(rows) or not np.isfinite(means[first]):
+                break
+            near = np.sum(means[first:] >= means[first] - _NEARLY_EQUAL * abs(means[first]))
+            size = max(1, int(np.cumprod(self._tied(rows[first : first + near])).sum()))
+            tiers[first : first + size], first = first, first + size
+        return rows[np.lexsort((-self._speed[rows], self.failed[rows], tiers))]
 
 
-def summarise(found: Samples, columns: Mapping[str, np.ndarray], metric: str, confidence: float) -> pd.DataFrame:
-    """A row for each row of `found`, best first."""
-    values, runs = scores(columns, metric, found.runs), found.runs
-    table = found.labels.assign(runs=runs.shape[1], metric=metric)
-    for statistic in ("mean", "median", "iqm"):
-        table[[statistic, f"{statistic}_low", f"{statistic}_high"]] = np.transpose(
-            stats.interval(values, statistic, confidence)
-        )
-    sign = -1 if metric in ERRORS else 1
-    order = ranking(values, metric)
-    tied = np.zeros(len(table), bool)
-    ranked = order[~np.isnan(values[order, 0])]
-    worlds = table["env"].to_numpy()[ranked] if "env" in table else np.zeros(len(ranked))
-    for positions in pd.Series(ranked).groupby(worlds).indices.values():
-        tied[ranked[positions]] = stats.tied_with_best(sign * values[ranked[positions]], 0, confidence)
-    table["tied_with_best"] = tied
-    table["diverged"] = columns["diverged"][runs].sum(axis=1)
-    table["no_episode"] = np.isnan(columns["mean_return" if metric == "mean_return" else "final_return"][runs]).sum(
-        axis=1
-    )
-    if "regret" in columns:
-        regret = scores(columns, "regret", runs)
-        table["optimal"] = np.where(np.isnan(regret), np.nan, regret == 0).mean(axis=1)
-    for name in RETURNS + ERRORS:
-        if name in columns:
-            table[name] = scores(columns, name, runs).mean(axis=1)
-    return table.iloc[order].rename_axis("config")
+def _places(numbers: np.ndarray) -> list[np.ndarray]:
+    """Where each number stands, from the lowest to the highest."""
+    places = np.argsort(numbers, kind="stable")
+    return np.split(places, np.flatnonzero(np.diff(numbers[places])) + 1)

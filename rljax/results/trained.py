@@ -9,6 +9,7 @@ import numpy as np
 from rljax import agents
 from rljax.errors import UsageError
 from rljax.protocol import Agent, Spec
+from rljax.rollout import played_policy
 from rljax.settings import configure
 from rljax.trees import from_named_arrays, named_arrays
 
@@ -38,6 +39,13 @@ class TrainedAgent:
         values = np.asarray(_values(self.agent, self.state, batch))
         return values[0] if single else values
 
+    def final_policy(self) -> np.ndarray:
+        """The `[S, A]` probabilities of what it does in each state."""
+        if self.spec.num_states is None:
+            raise UsageError("this world has no numbered states; call act or values with an observation")
+        weights = np.asarray(_played(self.agent, self.state, self.spec.num_states, self.spec.num_actions), float)
+        return weights / np.maximum(weights.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+
     @property
     def policy(self) -> Callable[[jax.Array, Any], jax.Array]:
         """`policy(key, obs)`, a pure function for JAX code."""
@@ -50,6 +58,9 @@ class TrainedAgent:
         if states is not None and not ((obs >= 0) & (obs < states) & (obs % 1 == 0)).all():
             raise UsageError(f"an observation must be a state from 0 to {states - 1}")
         return obs.reshape(-1, *shape).astype(self.spec.obs_dtype), obs.shape == shape
+
+
+_played = jax.jit(played_policy, static_argnums=(2, 3))
 
 
 @jax.jit

@@ -1,0 +1,127 @@
+"""The ranked table, with the words that explain it."""
+
+import io
+import textwrap
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rljax.errors import printable
+from rljax.results.summary import Ranking, speed_metric
+from rljax.results.text import cell, label, names_of
+
+if TYPE_CHECKING:
+    from rljax.results.result import Result
+
+_MOST_TABLES, _PROSE_WIDTH = 12, 116
+_CLEARLY_MORE = 0.25  # of the runs
+_COUNTS = {
+    "diverged": "runs whose values stopped being finite; one makes its row's mean infinite",
+    "untrained": "runs that learned nothing",
+    "no_episode": "runs that finished no episode in the last tenth of training",
+}
+
+
+def ranked_table(result: "Result", metric: str | None, top: int) -> str:
+    """A table for each world, or one for many worlds together, and then a key to the columns."""
+    ranking = Ranking(result, result.samples(result.has_many_envs), metric)
+    summary, tasks = ranking.table(), ranking.by_task()
+    lines: list[str] = []
+    key: dict[str, str] = {}
+    for rows in tasks[:_MOST_TABLES]:
+        lines += _section(result, ranking, summary.loc[rows], top, key)
+    if len(tasks) > _MOST_TABLES:
+        lines += [f"... and {len(tasks) - _MOST_TABLES:,} more tables; the summary has them all", ""]
+    return "\n".join([*lines, *(_wrapped(f"{name}: {meaning}.", "  ") for name, meaning in key.items())])
+
+
+def _section(result: "Result", ranking: Ranking, rows: pd.DataFrame, top: int, key: dict[str, str]) -> list[str]:
+    """One table. It adds what its columns mean to `key`."""
+    metric, found, shown = ranking.metric, ranking.found, rows.head(top)
+    configs = found.runs[rows.index, 0] // len(result.seeds)
+    config = configs[0]
+    columns = {name: list(map(label, shown[name])) for name in result.configs.columns[1:] if rows[name].notna().any()}
+    columns[printable(metric.text)] = list(map(cell, shown["mean"]))
+    if rows["mean_low"].notna().any():
+        columns["95% interval"] = [_span(*ends) for ends in shown[["mean_low", "mean_high"]].to_numpy()]
+        if len(rows) > 1:
+            columns = {"": ["*" if tied else "" for tied in shown["tied_with_best"]], **columns}
+            key["*"] = "the best, and any row that these runs cannot tell from it"
+    speed = speed_metric(result, metric, config)
+    beside = ["score"] * (metric.name == "greedy_return") + [speed.text] * (ranking.by_speed and len(rows) > 1)
+    # At different discounts, regrets are of different tasks: at discount 0, hardly any policy has one.
+    exact = "regret" in rows and rows["regret"].notna().any() and np.ptp(result.discounts[configs]) == 0
+    for name in [*beside, "greedy_return", *["regret"] * bool(exact)]:
+        if name in rows and name not in columns and rows[name].notna().any():
+            columns[name], key[name] = list(map(cell, shown[name])), result.meaning(name, [config])
+    if ranking.by_speed and speed.text in columns and speed.text in key:
+        key[speed.text] = result.meaning(speed.text) + "; of rows that end equally well, the faster learner is first"
+    if exact:
+        columns["optimal"], key["optimal"] = (
+            list(map(_percentage, shown["optimal"])),
+            "the share of runs with no regret",
+        )
+    for name, meaning in _COUNTS.items():
+        if name in rows and rows[name].any() and (name != "no_episode" or rows[name].lt(rows["runs"]).any()):
+            columns[name], key[name] = list(map(str, shown[name])), meaning
+    lines = [_heading(result, ranking, rows, config), _drawn(columns)]
+    if len(rows) > top:
+        lines.append(f"... and {len(rows) - top:,} more, with {rows['diverged'].iloc[top:].sum():,} runs diverged")
+    return [*lines, *(_cost_of_exploring(result, rows) if exact and metric.text == "score" else []), ""]
+
+
+def _heading(result: "Result", ranking: Ranking, rows: pd.DataFrame, config: int) -> str:
+    metric, found = ranking.metric, ranking.found
+    place = label(rows["env"].iloc[0]) if "env" in rows else f"{found.worlds:,} environments pooled"
+    if ranking.splits_discounts:
+        place += f" at discount {label(result.discounts[config])}"
+    meaning = result.meaning(metric.text, [config])
+    what = f"{place}, ranked by {printable(metric.text)}" + f": {printable(meaning)}" * bool(meaning)
+    runs = found.runs.shape[1]
+    how = f"Mean of {runs:,} runs a row" if runs > 1 else "One run a row, so luck may decide the order"
+    if found.shared_noise and found.worlds > 1:
+        how += ", with no interval, as this older sweep's worlds shared their random numbers"
+    return f"{_wrapped(what + '.')}\n{how}; best first, and {'higher' if metric.sign > 0 else 'lower'} is better."
+
+
+def _cost_of_exploring(result: "Result", rows: pd.DataFrame) -> list[str]:
+    """Why the row that earns the most may not be the one with the best policy, as with SARSA on the cliff."""
+    rivals = rows[~rows["tied_with_best"]].dropna(subset="optimal")
+    if rivals.empty or not rivals["optimal"].max() >= rows["optimal"].iloc[0] + _CLEARLY_MORE:
+        return []
+    pair = [0, rows.index.get_loc(rivals["optimal"].idxmax())]
+    first, rival = names_of(rows[result.configs.columns[1:]], pair)
+    shares = [_percentage(share) for share in rows["optimal"].iloc[pair]]
+    note = (
+        f"{first} earns the most in training. {rival} more often ends with the optimal policy ({shares[1]} of "
+        f"runs against {shares[0]}), but its exploring moves cost it more. The metric regret ranks the final policies."
+    )
+    return ["", _wrapped(note)]
+
+
+def _drawn(columns: dict[str, list[str]]) -> str:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for name in columns:
+        table.add_column(Text(name), justify="left" if name == "agent" else "right", no_wrap=True)
+    for row in zip(*columns.values(), strict=True):
+        table.add_row(*map(Text, row))
+    text = io.StringIO()
+    Console(file=text, width=10_000, color_system=None, force_jupyter=False).print(table)
+    return text.getvalue().rstrip()
+
+
+def _span(low: float, high: float) -> str:
+    return "" if np.isnan(low) else "no spread" if low == high else f"{cell(low)} to {cell(high)}"
+
+
+def _percentage(share: float) -> str:
+    return "" if np.isnan(share) else "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def _wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(text, _PROSE_WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)

@@ -84,7 +84,7 @@ def distinct_worlds(group: Group) -> list[Env]:
 
 def chunk_size(group: Group) -> int:
     """How many of the group's worlds to take at once."""
-    return max(1, _CHUNK_OUTCOMES // tables_of(group.envs[0]).next_state.size)
+    return max(1, _CHUNK_OUTCOMES // tables_of(group.envs[:1]).next_state.size)
 
 
 def _identity(tree: Any) -> Hashable:
@@ -95,7 +95,7 @@ def _identity(tree: Any) -> Hashable:
 
 
 def _optimise(questions: list[Question], progress: Progress) -> list[Solved]:
-    tables, discounts = [tables_of(each.env) for each in questions], [each.discount for each in questions]
+    tables, discounts = tables_of([each.env for each in questions]), [each.discount for each in questions]
     optimum = optimise(pose(tables, discounts, reachable_only=True), progress)
     _warn_if_unknown(optimum.v, discounts[0])
     return [Solved(optimum, problem) for problem in range(len(questions))]
@@ -103,7 +103,7 @@ def _optimise(questions: list[Question], progress: Progress) -> list[Solved]:
 
 def _evaluate(questions: list[Question], progress: Progress) -> list[Answer]:
     policies: Any = np.array([each.policy for each in questions])
-    tables = [tables_of(each.env).replace(legal=policy > 0) for each, policy in zip(questions, policies, strict=True)]
+    tables = tables_of([each.env for each in questions]).replace(legal=policies > 0)
     mdps, baseline, _, discounts = pose(tables, [each.discount for each in questions], reachable_only=True)
     policy = policy_at(mdps.state, policies[mdps.problem, mdps.state])
     v = policy_values(mdps.following(policy), progress) + baseline[mdps.problem]

@@ -40,5 +40,5 @@ def _endings(group: Group, worlds: list[Env]) -> Iterator[tuple[list[Env], Spars
     size = chunk_size(group) if worlds else 1
     for first in range(0, len(worlds), size):
         some = worlds[first : first + size]
-        mdps = pose([tables_of(env) for env in some], np.ones(len(some)).tolist(), reachable_only=True).mdps
+        mdps = pose(tables_of(some), [1.0] * len(some), reachable_only=True).mdps
         yield some, mdps, ((mdps.leak > 0) & (mdps.reward > -np.inf)).any(axis=1)

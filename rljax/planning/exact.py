@@ -19,10 +19,10 @@ def solve(world: Env | MDP, discount: float = 0.99, progress: Progress = unwatch
 
     `progress` is called with 0 a few times a second, and may raise to stop the work.
     """
-    discount, mdp = checked("discount", discount, fraction), tables_of(world)
+    discount, mdp = checked("discount", discount, fraction), tables_of([world])
     if mdp.num_actions == 1:
-        return evaluate(mdp, np.ones((mdp.num_states, 1)), discount, progress)
-    found = optimise(pose([mdp], [discount]), progress)
+        return evaluate(world, np.ones((mdp.num_states, 1)), discount, progress)
+    found = optimise(pose(mdp, [discount]), progress)
     real = found.mdps.state != HUB
     v, optimal = _defined(found.v, discount), found.optimal[real]
     policy, start_value = optimal / optimal.sum(axis=1, keepdims=True), found.mdps.at_start(v)[0]
@@ -31,9 +31,9 @@ def solve(world: Env | MDP, discount: float = 0.99, progress: Progress = unwatch
 
 def evaluate(world: Env | MDP, policy: ArrayLike, discount: float = 0.99, progress: Progress = unwatched) -> Solution:
     """The values of a policy of `[S]` actions or `[S, A]` probabilities. `progress` is as in `solve`."""
-    discount, mdp = checked("discount", discount, fraction), tables_of(world)
-    policy = checked_policy(policy, mdp.num_states, mdp.num_actions, mdp.legal)
-    mdps, (baseline,), *_ = pose([mdp], [discount])
+    discount, mdp = checked("discount", discount, fraction), tables_of([world])
+    policy = checked_policy(policy, mdp.num_states, mdp.num_actions, None if mdp.legal is None else mdp.legal[0])
+    mdps, (baseline,), *_ = pose(mdp, [discount])
     v = _defined(policy_values(mdps.following(policy_at(mdps.state, policy[mdps.state])), progress), discount)
     with np.errstate(invalid="ignore"):
         staying = np.where(mdps.outflow < 1 - 1e-15, v[:, None], 0) * (1 - mdps.outflow)

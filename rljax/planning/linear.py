@@ -18,9 +18,11 @@ FAINT = 1e-280
 """A value below this is about to underflow, and tells nothing."""
 _NARROW = 64  # if no step skips more states than this, their own order is a good one to eliminate them in
 _SMALL_CORE = 500  # states; filling in this many completely is quick
+_QUICK = {"NATURAL": 2**17, "MMD_AT_PLUS_A": 2**11}  # states that are surely factorised within a second
 _STABILISER = 1 + 4 * np.finfo(float).eps  # keeps a chain that hardly ever ends from being singular
 _SETTLED = 1e-7  # a correction this small leaves an error of its square
 _CORRECTIONS = 3
+_ITERATIVE_BLUR = 1e-6
 _SECONDS_PER_REPORT = 0.2
 
 Solver = Callable[[np.ndarray], np.ndarray]
@@ -28,9 +30,11 @@ Solver = Callable[[np.ndarray], np.ndarray]
 
 def chain_values(chains: SparseMDPs, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
     """v, and what v would be if no rewards cancelled, which is the scale of its rounding."""
-    solve, reward = _solver(chains, progress), chains.reward[:, 0]
+    (solve, blur), reward = _solver(chains, progress), chains.reward[:, 0]
     v = solve(reward)
     size = np.abs(solve(np.abs(reward)) if reward.min() < 0 < reward.max() else v)
+    if blur.any():
+        size += (blur * chains.by_problem(np.maximum, size))[chains.problem]
     rough = np.ones(len(v), bool)
     for _ in range(_CORRECTIONS):
         # From differences of values, the residual is accurate however large they are.
@@ -39,7 +43,7 @@ def chain_values(chains: SparseMDPs, progress: Progress) -> tuple[np.ndarray, np
         v = np.where(rough, v + correction, v)
         rough &= chains.by_problem(np.logical_or, ~(np.abs(correction) <= _SETTLED * size + FAINT))[chains.problem]
         if not rough.any():
-            return v, size
+            return np.where(np.abs(v) < np.finfo(float).tiny, 0, v), size
     hard = chains.only(np.flatnonzero(rough))
     v[rough] = reduce_states(hard, reward[rough], progress)
     mixed = hard.reward.min() < 0 < hard.reward.max()
@@ -47,16 +51,21 @@ def chain_values(chains: SparseMDPs, progress: Progress) -> tuple[np.ndarray, np
     return v, size
 
 
-def _solver(chains: SparseMDPs, progress: Progress) -> Solver:
-    """An approximate solver. Narrow chains share one factorisation, and each of the others has its own."""
+def _solver(chains: SparseMDPs, progress: Progress) -> tuple[Solver, np.ndarray]:
+    """An approximate solver, and for each chain the share of its largest value that smaller ones are blurred by.
+
+    Narrow chains share one factorisation, and each of the others has its own.
+    """
     system = diags_array(chains.outflow[:, 0] * _STABILISER, format="csr") - chains.onward
     system.sort_indices()
     wide = np.unique(chains.problem[chains.rows[np.abs(chains.rows - chains.onward.indices) > _NARROW]])
     parts: list[tuple[Any, Solver]] = []
+    blur = np.zeros(len(chains.firsts) - 1)
     for problem in wide:
         own = slice(*chains.firsts[problem : problem + 2])
         block = system[own, own]
-        solver = _iterative(block, progress) if _fills_in(block) else _factorised(block, "MMD_AT_PLUS_A", progress)
+        blur[problem] = _ITERATIVE_BLUR * _fills_in(block)
+        solver = _iterative(block, progress) if blur[problem] else _factorised(block, "MMD_AT_PLUS_A", progress)
         parts.append((own, solver))
     if (narrow := ~np.isin(chains.problem, wide)).any():
         parts.append((narrow, _factorised(system[narrow][:, narrow] if len(wide) else system, "NATURAL", progress)))
@@ -68,7 +77,7 @@ def _solver(chains: SparseMDPs, progress: Progress) -> Solver:
             v[states] = solver(reward[states])
         return v
 
-    return solve
+    return solve, blur
 
 
 def _factorised(system: csr_array, ordering: str, progress: Progress) -> Solver:
@@ -77,16 +86,16 @@ def _factorised(system: csr_array, ordering: str, progress: Progress) -> Solver:
         linalg.splu, system.T, ordering, 0, relax=1, panel_size=1, options={"SymmetricMode": True, "Equil": False}
     )
     progress(0)
-    factors = factorise() if system.shape[0] <= 4 * _SMALL_CORE else _while_reporting(factorise, progress)
+    factors = factorise() if system.shape[0] <= _QUICK[ordering] else _while_reporting(factorise, progress)
     return lambda reward: factors.solve(reward, "T")
 
 
 def _iterative(system: csr_array, progress: Progress) -> Solver:
-    """GMRES, which is quick on just those chains whose factors are dense: the ones that mix well."""
+    """A Krylov method, which is quick on just those chains whose factors are dense: the ones that mix well."""
     diagonal = system.diagonal()
     scaled = diags_array(1 / diagonal) @ system
-    options = {"rtol": 1e-9, "restart": 60, "maxiter": 10, "callback_type": "pr_norm"}
-    return lambda reward: linalg.gmres(scaled, reward / diagonal, callback=lambda _: progress(0), **options)[0]
+    options = {"rtol": 1e-8, "m": 15, "k": 10, "maxiter": 200}
+    return lambda reward: linalg.gcrotmk(scaled, reward / diagonal, callback=lambda _: progress(0), **options)[0]
 
 
 def _fills_in(system: csr_array) -> bool:

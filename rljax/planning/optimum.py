@@ -12,8 +12,8 @@ from rljax.planning.sweeping import swept
 
 LEAST_LOSS = float(np.finfo(float).tiny)
 """Stands for a loss that underflows."""
-_ROUNDING = 2e-14  # of an advantage, beside the size of its terms
-_FIRST_SWEEPS, _MOST_SWEEPS, _MOST_ROUNDS = 14, 112, 1000
+_ROUNDING = 1e-14  # of an advantage, beside the size of its terms
+_FIRST_SWEEPS, _MOST_SWEEPS, _MOST_ROUNDS = 13, 104, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +81,11 @@ def _iterate(
     found, sizes, places = np.full(len(policy), np.nan), np.zeros(len(policy)), np.arange(len(policy))
     v, size, rounds = floor, sizes, 0
     while rounds < _MOST_ROUNDS:
+        states, before = np.arange(len(policy)), policy
         if v is not None:
             v = swept(mdps, distance[places], v, min(_FIRST_SWEEPS << rounds, _MOST_SWEEPS), progress)
-            best = _best_actions(mdps, v, np.maximum(size, np.abs(v)))
-            policy = np.where(best[np.arange(len(policy)), policy], policy, best.argmax(axis=1))
+            best = _losses(mdps, v, np.maximum(size, np.abs(v))) == 0
+            policy = np.where(best[states, policy], policy, best.argmax(axis=1))
         chains, endless = _chains(mdps, policy), np.zeros(len(policy), bool)
         if floor is None and (trapped := ~can_reach(chains, chains.leak[:, 0] > 0)).any():
             # Sweeps can leave a loop tied with the way out. One that beats every way out gains for ever.
@@ -93,8 +94,9 @@ def _iterate(
             endless = mdps.by_problem(np.logical_or, endless)[mdps.problem]
             chains = _chains(mdps, policy).ending_at(endless)
         (v, size), rounds = chain_values(chains, progress), rounds + 1
-        advantage, margin = _advantages(mdps, v, size)
-        improvable = mdps.by_problem(np.logical_or, across(np.logical_or, advantage > margin))[mdps.problem]
+        improvable = mdps.by_problem(np.logical_or, _losses(mdps, v, size)[states, policy] > 0)
+        # A gain that sweeps could not confirm is rounding.
+        improvable = (improvable & mdps.by_problem(np.logical_or, (policy != before) | (rounds == 1)))[mdps.problem]
         done = ~improvable & ~endless
         found[places[done]], sizes[places[done]] = v[done], size[done]
         if not len(rest := np.flatnonzero(improvable & ~endless)):
@@ -104,20 +106,12 @@ def _iterate(
     return found, sizes, rounds
 
 
-def _advantages(mdps: SparseMDPs, v: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """q - v, and how much of it may be rounding."""
-    advantage = mdps.reward + mdps.ahead(v) - mdps.outflow * v[:, None]
-    return advantage, _ROUNDING * (mdps.ahead(size) + mdps.outflow * size[:, None]) + FAINT
-
-
-def _best_actions(mdps: SparseMDPs, v: np.ndarray, size: np.ndarray) -> np.ndarray:
-    advantage, margin = _advantages(mdps, v, size)
-    return advantage + margin / 2 >= across(np.maximum, advantage - margin / 4)[:, None]
-
-
 def _losses(mdps: SparseMDPs, v: np.ndarray, size: np.ndarray) -> np.ndarray:
-    advantage, margin = _advantages(mdps, v, size)
-    return np.where(advantage >= -margin, 0, -advantage)
+    """How far each action falls short of its state's best, given `v`; 0 if that may be rounding."""
+    advantage = mdps.reward + mdps.ahead(v) - mdps.outflow * v[:, None]
+    margin = _ROUNDING * (mdps.ahead(size) + mdps.outflow * size[:, None]) + FAINT
+    surely_had = across(np.maximum, advantage - margin)[:, None]
+    return np.where(advantage + margin >= surely_had, 0, across(np.maximum, advantage)[:, None] - advantage)
 
 
 def _first(preferred: np.ndarray, otherwise: np.ndarray) -> np.ndarray:

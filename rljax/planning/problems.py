@@ -12,6 +12,7 @@ from rljax.mdp import MDP
 from rljax.planning.sparse import HUB, SparseMDPs, across, bounds, matrix
 from rljax.protocol import Env
 
+_MOST_AT_ONCE, _BYTES_AT_ONCE = 32, 2**20
 _CANCELLED = 4 * np.finfo(float).eps
 
 
@@ -27,45 +28,56 @@ class Problems(NamedTuple):
     discount: np.ndarray
 
 
-def tables_of(world: Env | MDP) -> MDP:
-    """The tables of a finite world, as NumPy arrays, computed in float64."""
-    if isinstance(world, MDP):
-        return jax.tree.map(np.asarray, world)
+def tables_of(worlds: Sequence[Any]) -> MDP:
+    """The tables of MDPs or finite worlds of one shape, as NumPy arrays with a leading axis. They are made in float64."""
+    first = worlds[0]
+    if isinstance(first, MDP):
+        return _stacked(worlds)
+    # Each call takes the same number, so that one program serves.
+    size = max(1, min(_MOST_AT_ONCE, _BYTES_AT_ONCE // sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(first))))
+    filled = [world.replace(name="") if world.name else world for world in worlds]
+    filled += filled[-1:] * (-len(worlds) % size)
     with jax.enable_x64(True), jax.default_device(_host_device()):
-        mdp = _mdp(world.replace(name="") if world.name else world)
-    if mdp is None:
-        raise UsageError(f"{world.name or type(world).__name__} is not a finite MDP, so it has no exact solution")
-    return tables_of(mdp)
+        parts = [_mdps(_stacked(filled[i : i + size])) for i in range(0, len(filled), size)]
+    if parts[0] is None:
+        raise UsageError(f"{first.name or type(first).__name__} is not a finite MDP, so it has no exact solution")
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(worlds)], *parts)
 
 
-def pose(tables: Sequence[MDP], discounts: Sequence[float], reachable_only: bool = False) -> Problems:
-    """Problems from MDPs of one shape."""
-    whole = jax.tree.map(lambda *parts: np.concatenate(parts), *tables)
+def pose(tables: MDP, discounts: Sequence[float], reachable_only: bool = False) -> Problems:
+    """Problems from what `tables_of` gives."""
+    whole = jax.tree.map(lambda table: table.reshape(-1, *table.shape[2:]), tables)
     discount = np.asarray(discounts, float)
     mdps = _moves(whole, discount)
     mdps = mdps.only(mdps.reached() if reachable_only else np.argsort(mdps.problem, kind="stable"))
 
-    rows, hub = mdps.problem * tables[0].num_states + mdps.state.clip(0), (mdps.state == HUB)[:, None]
+    rows, hub = mdps.problem * tables.num_states + mdps.state.clip(0), mdps.state == HUB
     chance, reward = (part.take(rows, axis=0).astype(float, copy=False) for part in (whole.probability, whole.reward))
     ends = whole.terminated.take(rows, axis=0).astype(bool, copy=False)
-    legal = ~hub if whole.legal is None else whole.legal[rows].astype(bool) & ~hub
-    plain = _plain_reward(mdps, reward, (chance > 0) & ~ends & legal[..., None])
+    legal = np.ones(chance.shape[:2], bool) if whole.legal is None else whole.legal[rows].astype(bool)
+    legal[hub] = False
+    goes_on = (chance > 0) & ~ends
+    goes_on[~legal] = False
+    plain = _plain_reward(mdps, reward, goes_on)
     # Where the horizon is longer than any path, a baseline would only cost digits.
     shift = np.where(np.diff(mdps.firsts) * (1 - discount) >= 1, plain, 0)
     baseline = np.divide(shift, 1 - discount, out=np.zeros_like(shift), where=discount < 1)
 
-    ending, onward = across(np.add, chance * ends), discount[mdps.problem, None]
-    if shift.any():
-        reward = reward - np.where(ends, baseline[mdps.problem, None, None], shift[mdps.problem, None, None])
-    terms = chance * reward
-    expected = across(np.add, terms)
-    if terms.min() < 0 < terms.max():
-        expected[np.abs(expected) <= _CANCELLED * across(np.add, np.abs(terms))] = 0
-    leak, unshifted = np.where(hub, 0, 1 - onward + onward * ending), (plain - shift)[mdps.problem, None]
-    beyond_plain = (expected - unshifted) * (1 - onward) - unshifted * onward * ending
-    pays = legal & np.where(onward < 1, beyond_plain > 1e-9 * np.abs(unshifted) * leak, expected > unshifted)
-    expected = np.where(legal, expected, np.where(hub & (np.arange(leak.shape[1]) == 0), 0, -np.inf))
-    return Problems(replace(mdps, leak=leak, reward=expected), baseline, pays, discount)
+    def on(by_problem: np.ndarray) -> np.ndarray:
+        return by_problem[mdps.problem, None]
+
+    ending = across(np.add, chance * ends)
+    leak = on(1 - discount) + on(discount) * ending
+    expected = _expected(
+        chance, reward - np.where(ends, on(baseline)[..., None], on(shift)[..., None]) if shift.any() else reward
+    )
+    pays = expected > 0
+    if (plain != shift).any():
+        # What plain steps would earn in the time that the action leaks; at discount 1, just one of them.
+        usual = on(plain - shift) * np.divide(leak, on(1 - discount), out=np.ones_like(leak), where=on(discount < 1))
+        pays = expected > usual + 1e-9 * np.abs(usual)
+    expected[~legal], leak[hub], expected[hub, 0] = -np.inf, 0, 0
+    return Problems(replace(mdps, leak=leak, reward=expected), baseline, pays & legal, discount)
 
 
 def policy_at(state: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -100,15 +112,30 @@ def _moves(whole: MDP, discount: np.ndarray) -> SparseMDPs:
     )
 
 
+def _expected(chance: np.ndarray, reward: np.ndarray) -> np.ndarray:
+    """Exactly 0 where gains and costs cancel to within rounding."""
+    terms = chance * reward
+    expected = across(np.add, terms)
+    if terms.min() < 0 < terms.max():
+        expected[np.abs(expected) <= _CANCELLED * across(np.add, np.abs(terms))] = 0
+    return expected
+
+
 def _plain_reward(mdps: SparseMDPs, reward: np.ndarray, goes_on: np.ndarray) -> np.ndarray:
     """For each problem, the reward nearest to 0 of a step that goes on; 0 if there are both gains and costs."""
+    if not (goes_on & (reward != 0)).any():
+        return np.zeros(len(mdps.firsts) - 1)
     rewards, firsts = np.where(goes_on, reward, np.nan).ravel(), mdps.firsts[:-1] * reward[0].size
     return np.nan_to_num(np.clip(0, np.fmin.reduceat(rewards, firsts), np.fmax.reduceat(rewards, firsts)))
 
 
+def _stacked(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.array(leaves), *trees)
+
+
 @jax.jit
-def _mdp(world: Env) -> MDP | None:
-    return world.mdp()
+def _mdps(worlds: Env) -> MDP | None:
+    return jax.vmap(lambda world: world.mdp())(worlds)
 
 
 def _host_device() -> Any:

@@ -11,7 +11,6 @@ import references
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-import rljax
 from rljax import MDP, agents, envs, planning
 from rljax.engine import ending
 from rljax.engine.answers import Answers
@@ -126,7 +125,7 @@ def test_loops_and_traps_without_a_discount_equal_a_search_of_all_policies(seed)
     assert_allclose(solution.v, best, atol=1e-9)
     for listed in values[(solution.policy[states, choices] > 0).all(axis=1)]:
         assert_allclose(listed, best, atol=1e-9)
-    assert_allclose(planning.evaluate(mdp, choices[seed], 1).v, values[seed], atol=1e-9)
+    assert_allclose(planning.evaluate(mdp, choices[seed % 32], 1).v, values[seed % 32], atol=1e-9)
     if best[0] > -np.inf:
         found, expected = regrets(envs.from_mdp(mdp), 1, np.eye(2)[choices]), best[0] - values[:, 0]
         assert_allclose(found, expected, atol=1e-9)
@@ -154,9 +153,11 @@ def test_a_loop_that_never_collects_is_not_listed():
     assert regrets(world, 1, [wandering, waiting]).tolist() == [0, 1]
 
 
-@pytest.mark.parametrize(("step_reward", "discount"), [(0, 0.5), (-1, 0.5), (0, 1)])
+@pytest.mark.parametrize(("step_reward", "discount"), [(0, 0.5), (-1, 0.5), (0, 1.0)])
 def test_the_traced_solver_heads_for_a_goal_too_far_to_feel(step_reward, discount):
-    found = planning.value_iteration(envs.gridworld(["S" + "." * 200 + "G"], step_reward=step_reward).mdp(), discount)
+    found = planning.value_iteration(
+        envs.gridworld(["S" + "." * 200 + "G"], step_reward=float(step_reward)).mdp(), discount
+    )
     assert found.converged
     assert (found.policy[:-1, RIGHT] == 1).all()
 
@@ -192,6 +193,10 @@ def test_a_large_mdp_that_mixes_well(discount):
     solution = planning.solve(MDP.from_successors(successors, chances, reward), discount)
     assert_allclose(solution.v, v, rtol=1e-9, atol=1e-9)
     assert_array_equal(solution.policy, 1 - loss)
+    one_reward = MDP.from_successors(successors, chances, np.arange(30_000).reshape(shape) // 6 == successors[0, 0, 0])
+    v = planning.evaluate(one_reward, np.zeros(5000), discount).v
+    backup = (chances * (one_reward.reward + discount * v[successors]))[:, 0].sum(axis=1)
+    assert_allclose(v, backup, rtol=0, atol=1e-13 * v.max())
 
 
 @pytest.mark.parametrize("discount", [0.99, 1])
@@ -233,11 +238,11 @@ def test_a_cliff_among_many_starts(discount):
     assert jax.jit(planning.reachable)(mdp).sum() == 18
 
 
-@pytest.mark.filterwarnings("ignore:.*no goal")
 def test_a_map_of_starts_with_a_cliff_fits_in_memory():
-    world = envs.gridworld(["S" * 120] * 119 + ["S" * 119 + "C"])
-    assert planning.solve(world).start_value == 0
-    assert rljax.sweep(world, "q-learning", steps=100).runs["regret"][0] > 0
+    world = envs.gridworld(["S" * 120] * 119 + ["C" + "S" * 118 + "G"])
+    v = planning.solve(world).v
+    assert v[0] == pytest.approx(0.99**237)
+    assert regrets(world, 0.99, [np.ones((120 * 120, 4))])[0] > 0
 
 
 def test_progress_counts_the_work_and_can_stop_it():

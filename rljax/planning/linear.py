@@ -12,16 +12,17 @@ from scipy.sparse import csgraph, csr_array, diags_array, linalg
 
 from rljax.planning.graphs import depths
 from rljax.planning.reduction import reduce_states
-from rljax.planning.sparse import Progress, SparseMDPs
+from rljax.planning.sparse import CANCELLED, Progress, SparseMDPs
 
 FAINT = 1e-280
 """A value below this is about to underflow, and tells nothing."""
 _NARROW = 64  # if no step skips more states than this, their own order is a good one to eliminate them in
 _SMALL_CORE = 500  # states; filling in this many completely is quick
-_QUICK = {"NATURAL": 2**17, "MMD_AT_PLUS_A": 2**11}  # states that are surely factorised within a second
+_AS_GIVEN, _LEAST_FILL = "NATURAL", "MMD_AT_PLUS_A"  # orders of elimination
+_QUICK = {_AS_GIVEN: 2**17, _LEAST_FILL: 2**11}  # states that are surely factorised within a second
 _STABILISER = 1 + 4 * np.finfo(float).eps  # keeps a chain that hardly ever ends from being singular
 _SETTLED = 1e-7  # a correction this small leaves an error of its square
-_CORRECTIONS = 3
+_CORRECTIONS, _ATTEMPTS = 3, 4
 _ITERATIVE_BLUR = 1e-6
 _SECONDS_PER_REPORT = 0.2
 
@@ -43,7 +44,7 @@ def chain_values(chains: SparseMDPs, progress: Progress) -> tuple[np.ndarray, np
         v = np.where(rough, v + correction, v)
         rough &= chains.by_problem(np.logical_or, ~(np.abs(correction) <= _SETTLED * size + FAINT))[chains.problem]
         if not rough.any():
-            return np.where(np.abs(v) < np.finfo(float).tiny, 0, v), size
+            return np.where(np.abs(v) < CANCELLED * size + np.finfo(float).tiny, 0, v), size
     hard = chains.only(np.flatnonzero(rough))
     v[rough] = reduce_states(hard, reward[rough], progress)
     mixed = hard.reward.min() < 0 < hard.reward.max()
@@ -65,10 +66,10 @@ def _solver(chains: SparseMDPs, progress: Progress) -> tuple[Solver, np.ndarray]
         own = slice(*chains.firsts[problem : problem + 2])
         block = system[own, own]
         blur[problem] = _ITERATIVE_BLUR * _fills_in(block)
-        solver = _iterative(block, progress) if blur[problem] else _factorised(block, "MMD_AT_PLUS_A", progress)
+        solver = _iterative(block, progress) if blur[problem] else _factorised(block, _LEAST_FILL, progress)
         parts.append((own, solver))
     if (narrow := ~np.isin(chains.problem, wide)).any():
-        parts.append((narrow, _factorised(system[narrow][:, narrow] if len(wide) else system, "NATURAL", progress)))
+        parts.append((narrow, _factorised(system[narrow][:, narrow] if len(wide) else system, _AS_GIVEN, progress)))
 
     def solve(reward: np.ndarray) -> np.ndarray:
         v = np.empty_like(reward)
@@ -91,11 +92,24 @@ def _factorised(system: csr_array, ordering: str, progress: Progress) -> Solver:
 
 
 def _iterative(system: csr_array, progress: Progress) -> Solver:
-    """A Krylov method, which is quick on just those chains whose factors are dense: the ones that mix well."""
+    """BiCGSTAB, which is quick on just those chains whose factors are dense: the ones that mix well."""
     diagonal = system.diagonal()
     scaled = diags_array(1 / diagonal) @ system
-    options = {"rtol": 1e-8, "m": 15, "k": 10, "maxiter": 200}
-    return lambda reward: linalg.gcrotmk(scaled, reward / diagonal, callback=lambda _: progress(0), **options)[0]
+    factorised = functools.cache(lambda: _factorised(system, _LEAST_FILL, progress))
+
+    def solve(reward: np.ndarray) -> np.ndarray:
+        scale = np.abs(reward / diagonal).max() or 1.0  # the method's own tests of breakdown are absolute
+        target, guess = reward / diagonal / scale, np.zeros(len(reward))
+        for attempt in range(_ATTEMPTS):
+            with np.errstate(all="ignore"):
+                v = linalg.bicgstab(scaled, target, guess, rtol=1e-8, maxiter=2000, callback=lambda _: progress(0))[0]
+                # It can break down, or drift from the residual that it reports.
+                if np.linalg.norm(scaled @ v - target) <= 1e-7 * np.linalg.norm(target):
+                    return v * scale
+            guess = np.random.default_rng(attempt).normal(size=len(reward)) * np.abs(target).mean()
+        return factorised()(reward)
+
+    return solve
 
 
 def _fills_in(system: csr_array) -> bool:

@@ -13,7 +13,7 @@ from rljax.planning.sweeping import swept
 LEAST_LOSS = float(np.finfo(float).tiny)
 """Stands for a loss that underflows."""
 _ROUNDING = 1e-14  # of an advantage, beside the size of its terms
-_FIRST_SWEEPS, _MOST_SWEEPS, _MOST_ROUNDS = 13, 104, 1000
+_FIRST_SWEEPS, _MOST_SWEEPS, _MOST_ROUNDS = 4, 100, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ def _iterate(
     while rounds < _MOST_ROUNDS:
         states, before = np.arange(len(policy)), policy
         if v is not None:
-            v = swept(mdps, distance[places], v, min(_FIRST_SWEEPS << rounds, _MOST_SWEEPS), progress)
+            v = swept(mdps, distance[places], v, min(_FIRST_SWEEPS << 2 * rounds, _MOST_SWEEPS), progress, not rounds)
             best = _losses(mdps, v, np.maximum(size, np.abs(v))) == 0
             policy = np.where(best[states, policy], policy, best.argmax(axis=1))
         chains, endless = _chains(mdps, policy), np.zeros(len(policy), bool)

@@ -9,11 +9,10 @@ import numpy as np
 
 from rljax.errors import UsageError
 from rljax.mdp import MDP
-from rljax.planning.sparse import HUB, SparseMDPs, across, bounds, matrix
+from rljax.planning.sparse import CANCELLED, HUB, SparseMDPs, across, bounds, matrix
 from rljax.protocol import Env
 
 _MOST_AT_ONCE, _BYTES_AT_ONCE = 32, 2**20
-_CANCELLED = 4 * np.finfo(float).eps
 
 
 class Problems(NamedTuple):
@@ -29,7 +28,7 @@ class Problems(NamedTuple):
 
 
 def tables_of(worlds: Sequence[Any]) -> MDP:
-    """The tables of MDPs or finite worlds of one shape, as NumPy arrays with a leading axis. They are made in float64."""
+    """The tables of MDPs or finite worlds of one shape, made in float64, as NumPy arrays with a leading axis."""
     first = worlds[0]
     if isinstance(first, MDP):
         return _stacked(worlds)
@@ -117,7 +116,7 @@ def _expected(chance: np.ndarray, reward: np.ndarray) -> np.ndarray:
     terms = chance * reward
     expected = across(np.add, terms)
     if terms.min() < 0 < terms.max():
-        expected[np.abs(expected) <= _CANCELLED * across(np.add, np.abs(terms))] = 0
+        expected[np.abs(expected) <= CANCELLED * across(np.add, np.abs(terms))] = 0
     return expected
 
 

@@ -15,6 +15,8 @@ Progress = Callable[[int], None]
 """Gets the number of further items that are done, often 0. It raises to stop the work."""
 HUB = -1
 """The `state` through which a restart passes, at no discount, on its way to a start."""
+CANCELLED = 4 * np.finfo(float).eps
+"""A sum this small beside its terms is 0."""
 _LONGEST_FOLDED = 16
 
 
@@ -88,7 +90,10 @@ class SparseMDPs:
         problem = self.problem[states]
         return type(self)(
             matrix(onward.data, numbers[onward.indices], onward.indptr, len(states)),
-            *(part.take(states, axis=0) for part in (self.leak, self.reward, self.start, self.state)),
+            self.leak.take(states, axis=0),
+            self.reward.take(states, axis=0),
+            self.start[states],
+            self.state[states],
             np.cumsum(np.diff(problem, prepend=problem[0]) > 0, dtype=np.int32),
         )
 

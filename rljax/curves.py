@@ -11,7 +11,7 @@ from rljax.errors import UsageError
 from rljax.protocol import Weighted
 
 FIRST_SUMS = ("returns", "episodes", "steps")
-LAST_SUMS = ("lengths", "rewards", "discounted", "paid_early", "terminations")
+LAST_SUMS = ("lengths", "rewards", "discounted", "gained_early", "lost_early", "terminations")
 """What an agent reports is stored between these. "returns" and "lengths" are of the episodes that ended."""
 _OUR_CURVES = ("return", "length", "reward", "score")
 _WEIGHT = "weight of "

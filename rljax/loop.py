@@ -152,7 +152,8 @@ def _tick(
             "lengths": jnp.where(t.ended, after.length, 0),
             "rewards": reward,
             "discounted": rounded(episode.weight * reward),
-            "paid_early": (reward != 0) & ~t.ended,
+            "gained_early": (reward > 0) & ~t.ended,
+            "lost_early": (reward < 0) & ~t.ended,
             "terminations": terminated,
         }
         return select(t.ended, fresh, after), t, seen

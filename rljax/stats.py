@@ -67,12 +67,15 @@ def tied_with_best(scores: np.ndarray, best: int, confidence: float = 0.95) -> n
     """
     configurations, size = scores.shape
     gaps = differences(np.broadcast_to(scores[best], scores.shape), scores)
+    threshold = -special.stdtrit(size - 1, (1 - confidence) / 2 / max(1, configurations - 1))
+
+    def could_be_luck(gaps: np.ndarray) -> np.ndarray:
+        return gaps.mean(axis=1) <= (threshold * gaps.std(axis=1, ddof=1) / np.sqrt(size) if size > 1 else 0)
+
     with np.errstate(invalid="ignore", over="ignore"):
-        margin: Any = 0
-        if size > 1:
-            threshold = -special.stdtrit(size - 1, (1 - confidence) / 2 / max(1, configurations - 1))
-            margin = threshold * gaps.std(axis=1, ddof=1) / np.sqrt(size)
-        return (gaps.mean(axis=1) <= margin) & (scores > -np.inf).all(axis=1)
+        # One huge loss swells the variance more than the mean, and would excuse a row that loses everywhere.
+        capped = np.minimum(gaps, 2 * np.median(np.abs(gaps), axis=1, keepdims=True))
+        return could_be_luck(gaps) & could_be_luck(capped) & (scores > -np.inf).all(axis=1)
 
 
 def _trimmed(size: int, statistic: str) -> int:

@@ -70,6 +70,11 @@ def test_among_equal_configurations_few_are_called_worse():
     assert np.mean([stats.tied_with_best(scores, scores.mean(axis=1).argmax())[0] for scores in trials]) >= 0.95
 
 
+def test_one_huge_loss_does_not_excuse_a_row_that_loses_everywhere():
+    scores = np.array([[1, 1, 1, 1, 1], [0.1, 0.2, 0.1, 0.15, -300]])
+    assert stats.tied_with_best(scores, 0).tolist() == [True, False]
+
+
 def test_only_rows_that_end_alike_are_put_in_order_of_speed():
     final = np.random.default_rng(5).normal(0, 0.1, (4, 20))
     final += [[10.01], [10], [5.01], [5]] - final.mean(axis=1, keepdims=True)

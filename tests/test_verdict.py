@@ -17,7 +17,7 @@ ENDLESS = envs.from_mdp(MDP.from_outcomes(CHAIN))
 
 
 def drawn(figure, panel=0):
-    return {line.get_label(): line for line in figure.axes[panel].lines}
+    return {line.get_label().removesuffix(" (no value)"): line for line in figure.axes[panel].lines}
 
 
 def tenths(line):
@@ -68,6 +68,13 @@ def test_a_quick_failure_does_not_beat_a_slow_success():
     rows = rljax.sweep(world, agent, vary={"discount": [0, 0.99]}, seeds=8, steps=5000).summary()
     assert rows["discount"].tolist() == [0.99, 0] and rows["mean"].iloc[0] == pytest.approx(0.99**9, rel=0.01)
     assert rows["regret"].iloc[1] == 0 and rows["final_reward"].is_monotonic_increasing
+
+
+def test_a_wanderer_does_not_win_where_a_rare_step_costs():
+    env = envs.gridworld(["S......C", "........", "........", ".......G"], time_limit=None)
+    configs = [{"epsilon": 0, "initial_value": 1, "discount": 1}, {"epsilon": 0.1, "discount": 0.95}]
+    rows = rljax.sweep(env, "q-learning", configs=configs, seeds=32, steps=30_000, exact=False).summary()
+    assert rows["epsilon"].tolist() == [0.1, 0] and rows["final_return"].iloc[1] == 1
 
 
 def test_predictions_at_different_discounts_are_not_compared():
@@ -130,7 +137,7 @@ class Sometimes(agents.QLearning):
         return super().update(key, state, t, step)[0], {"late": rljax.Weighted(self.epsilon, step >= 500)}
 
 
-def test_anything_numeric_can_rank_in_either_direction():
+def test_anything_numeric_can_rank_in_either_direction(tmp_path):
     result = rljax.sweep("windy", Sometimes(), vary={"epsilon": [0.2, 0.1, 1]}, steps=1000, points=10, exact=False)
     assert_allclose(result.curves["late"][0], [np.nan] * 5 + [0.2] * 5, rtol=1e-5)
     result.runs["distance"] = (result.runs["epsilon"] - 0.5).abs()
@@ -138,6 +145,8 @@ def test_anything_numeric_can_rank_in_either_direction():
     for metric, order in {"late": [1, 0.2, 0.1], "min:area:late": [0.1, 0.2, 1], "min:distance": [0.2, 0.1, 1]}.items():
         assert result.summary(metric)["epsilon"].tolist() == order
     assert result.compare({"epsilon": 1}, {"epsilon": 0.1}, "area:late").estimate == pytest.approx(0.9, rel=1e-4)
+    result.save(tmp_path)
+    assert rljax.load(tmp_path).runs.equals(result.runs)
     for metric, message in {"note": "not hold numbers", "area:distance": "no curve", "regret": "exact scores"}.items():
         with pytest.raises(UsageError, match=message):
             result.summary(metric)

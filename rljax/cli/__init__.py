@@ -1,6 +1,7 @@
 """The `rljax` command. Heavy imports wait inside the commands, so that `--help` answers at once."""
 
 import os
+import signal
 import sys
 import warnings
 from typing import Any
@@ -20,12 +21,14 @@ app.command("sweep")(sweep_command.sweep)
 app.command("solve")(solve_command.solve)
 app.command("show")(show_command.show)
 app.command("list")(list_command.list_all)
-_MOST_WARNINGS, _INTERRUPTED = 10, 130
+_MOST_WARNINGS = 10
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. A user's mistake ends in one line and exit status 2."""
-    arguments, owns_process = sys.argv[1:] if arguments is None else arguments, arguments is None
+    if arguments is None and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _exit_at_once)
+    arguments = sys.argv[1:] if arguments is None else arguments
     warned: list[Any] = []
 
     def show_warning(message: Any, *_: Any) -> None:
@@ -45,10 +48,14 @@ def main(arguments: list[str] | None = None) -> None:
             status = 2
     if len(warned) > _MOST_WARNINGS:
         _say(f"warning: and {len(warned) - _MOST_WARNINGS:,} more")
-    if status == _INTERRUPTED and owns_process:
-        sys.stdout.flush()
-        os._exit(status)  # an orderly exit would wait for threads that are in the compiler
     sys.exit(status or 0)
+
+
+def _exit_at_once(*_: Any) -> None:
+    """JAX can swallow a KeyboardInterrupt, and an orderly exit waits for its compiler. No file is ever half written."""
+    show_cursor = "\x1b[?25h\n" * sys.stderr.isatty()
+    os.write(2, f"{show_cursor}rljax: interrupted; with --out, the same command carries on\n".encode())
+    os._exit(130)
 
 
 def _say(line: str) -> None:

@@ -1,7 +1,6 @@
 """`rljax sweep`."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -66,13 +65,9 @@ def sweep(
 
     vary, out = options.pop("set"), options.get("out")
     placing = [options.pop(name, None) for name in ("mazes", "legend", "start", "goal")]
-    try:
-        with Phase("making the worlds", show=not quiet):
-            worlds = arguments.environments(options.pop("env"), vary, *placing)
-        result = rljax.sweep(worlds, options.pop("agent"), vary=vary, progress=not quiet, **options)
-    except KeyboardInterrupt:
-        print("rljax: interrupted" + ("; the same command carries on" if out else ""), file=sys.stderr)
-        raise
+    with Phase("making the worlds", show=not quiet):
+        worlds = arguments.environments(options.pop("env"), vary, *placing)
+    result = rljax.sweep(worlds, options.pop("agent"), vary=vary, progress=not quiet, **options)
     if jax.process_index() == 0:
         print_table(result, None, 20)
         if out:

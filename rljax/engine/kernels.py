@@ -103,10 +103,11 @@ def _policy(inputs: Inputs, state: Any) -> jax.Array:
 
 def _tallies(totals: Totals) -> Arrays:
     """What the score needs beside the curves, and what shows which kind of score suits the world."""
-    pay = totals["returns"] / totals["terminations"]
+    pay = jnp.where(totals["terminations"] > 0, totals["returns"] / totals["terminations"], jnp.nan)
     return {
         "discounted": totals["discounted"],
-        "paid_early": totals["paid_early"].any(),
+        "gained_early": ordered_sum(totals["gained_early"]),
+        "lost_early": ordered_sum(totals["lost_early"]),
         "least_pay": jnp.nanmin(pay),
         "most_pay": jnp.nanmax(pay),
     }

@@ -14,6 +14,7 @@ from rljax.results.folder import writing
 from rljax.results.text import label
 
 PathLike = str | os.PathLike[str] | None
+SMALL_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "title_fontsize": "small"}
 MOST_PANELS, _LONGEST_LINE = 12, 90
 
 

@@ -41,7 +41,8 @@ def policies(result: "Result", path: PathLike = None, *, metric: str | None = No
     widest = max(map(len, worlds.values()))
     columns, width = (min(2, widest), 6.5) if len(worlds) == 1 else (widest, 4.6)
     rows = sum(-(-len(leaders) // columns) for leaders in worlds.values())
-    figure = Figure((width * columns, rows * (width * min(shape, 0.9) + 0.8) + 0.3), layout="constrained")
+    width = width if shape < 0.7 or columns == 1 else 4.6
+    figure = Figure((width * columns, rows * (width * min(shape, 1.2) + 0.8) + 0.4), layout="compressed")
     configs = [leader.config for _, leader in cells]
     names, colours = names_of(result.configs, configs), Palette(result).of(result.configs.iloc[configs])
     slot, before = 0, None

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from rljax import stats
 from rljax.errors import unknown
 from rljax.plots.colours import COLOURS, Palette
-from rljax.plots.figures import PathLike, literal, panels, saved
+from rljax.plots.figures import SMALL_LEGEND, PathLike, literal, panels, saved
 from rljax.results.lines import mean_curve
 from rljax.results.metrics import CURVES
 from rljax.results.summary import Ranking
@@ -63,11 +63,12 @@ def _draw(axes: Axes, result: "Result", curve: str, ranking: Ranking, rows: np.n
     for place, (row, name, colour) in enumerate(zip(rows, names, palette.of(found.labels.iloc[rows]), strict=True)):
         mean, low, high = mean_curve(result, curve, found, row)
         failed, seen = int(result.columns["diverged"][found.runs[row]].sum()), np.isfinite(mean)
-        label = literal(name + f" ({failed} diverged)" * bool(failed))
+        label = literal(name + f" ({failed} diverged)" * bool(failed) + " (no value)" * (not seen.any()))
         marker = "." if seen.sum() < 15 else ""
         axes.plot(x[seen], mean[seen], marker=marker, color=colour, label=label, zorder=3 - place / len(rows))
-        axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
-        means.append(mean)
+        axes.fill_between(x, low, high, color=colour, alpha=min(0.2, 0.6 / len(rows)), linewidth=0)
+        if not failed or not place:
+            means.append(mean)
         if _marks_final_policies(curve, ranking):
             final = stats.estimate(ranking.values[row], "mean")
             axes.scatter(x[-1], final, 40, colour, marker="D", clip_on=False, zorder=4)
@@ -98,7 +99,8 @@ def _explain(axes: Axes, result: "Result", curve: str, ranking: Ranking, rows: n
     if not any(np.size(line.get_ydata()) for line in axes.lines):
         axes.text(0.5, 0.5, literal(f"No run has a value of {curve}"), ha="center", transform=axes.transAxes)
     columns = 2 if max(len(str(line.get_label())) for line in axes.lines) < 42 else 1
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=columns, frameon=False, fontsize="small")
+    title = literal(f"best first, by {ranking.metric.text}") if len(rows) > 1 else None
+    axes.legend(title=title, loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=columns, **SMALL_LEGEND)
 
 
 def _marks_final_policies(curve: str, ranking: Ranking) -> bool:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from rljax.errors import UsageError, unknown
 from rljax.plots.colours import GREY, Palette
-from rljax.plots.figures import PathLike, literal, panels, saved
+from rljax.plots.figures import SMALL_LEGEND, PathLike, literal, panels, saved
 from rljax.results.metrics import Metric
 from rljax.results.text import cell
 
@@ -43,7 +43,7 @@ def sensitivity(
         title = literal(place + _title(result, ranked, [setting], rows), 70)
         panel.set(xlabel=literal(setting), ylabel=literal(ranked.text), title=title)
         panel.grid(alpha=0.25)
-        panel.legend(frameon=False, fontsize="small", handlelength=3.5)
+        panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=3, handlelength=3.5, **SMALL_LEGEND)
     return saved(figure, path)
 
 

@@ -50,6 +50,7 @@ class Result:
         """What the score is made from, beside the curves. Formats 1 and 2 have none."""
         self.moves = self._section("moves.")
         """Of the first few grids, whose maps do not show their wind."""
+        self._areas: dict[str, np.ndarray] = {}
         self.chosen_metric: str | None = record.get("metric")
 
     def __repr__(self) -> str:
@@ -73,7 +74,7 @@ class Result:
         if self.tallies:
             columns["score"] = windows.value_in(self, "score", windows.tenths(self)[-1]).astype(np.float32)
         shown = {name: columns[name] for name in _COLUMNS if name in columns}
-        return table.assign(**shown).astype({"steps": np.int64, "episodes": np.int64})
+        return table.assign(**shown | self._section("added.")).astype({"steps": np.int64, "episodes": np.int64})
 
     @property
     def curve_unit(self) -> str:
@@ -135,6 +136,12 @@ class Result:
     def score_name(self, configs: Any = slice(None)) -> str:
         return " or ".join(SCORES[kind] for kind in np.unique(self.score_kinds[configs]))
 
+    def area(self, curve: str) -> np.ndarray:
+        """Each run's area under a curve, as its mean height."""
+        if curve not in self._areas:
+            self._areas[curve] = windows.area(self, curve)
+        return self._areas[curve]
+
     def samples(self, pool_envs: bool = False) -> Samples:
         """The labels and the run numbers of each configuration, or of each pooled over the environments."""
         runs = np.arange(len(self.columns["steps"])).reshape(len(self.configs), -1)
@@ -148,9 +155,11 @@ class Result:
         confidence = checked("confidence", confidence, stats.confidence_level)
         return summary.Ranking(self, self.samples(pool_envs), metric, confidence).table()
 
-    def table(self, metric: str | None = None, top: int = 20) -> str:
+    def table(self, metric: str | None = None, top: int = 20, *, pool_envs: bool | None = None) -> str:
         """The first rows of the summary as the command prints them, with what is ranked in plain words."""
-        return ranked_table(self, metric, checked("top", top, count(1)))
+        return ranked_table(
+            self, metric, checked("top", top, count(1)), self.has_many_envs if pool_envs is None else pool_envs
+        )
 
     def compare(
         self,
@@ -167,7 +176,11 @@ class Result:
             raise UsageError("the two sides were run on different environments; name one with 'env'")
         runs, parsed = self.samples().runs[np.array(sides)].reshape(2, -1), self.parsed(metric or self.metric)
         found = Samples(self.configs, runs, len(worlds[0]), files.is_older(self._record))
-        return stats.interval(found.units(stats.differences(*summary.scores(self, parsed, runs))), "mean", confidence)
+        values = summary.scores(self, parsed, runs)
+        for labels, side in zip((first, second), values, strict=True):
+            if np.isnan(side).all():
+                raise UsageError(f"no run of {dict(labels)} has a value of {parsed.text}; choose another metric")
+        return stats.interval(found.units(stats.differences(*values)), "mean", confidence)
 
     def key(self, run: int) -> jax.Array:
         """The key with which `rljax.train` repeats a run."""
@@ -200,15 +213,21 @@ class Result:
         """`save`, to a folder that has been claimed."""
         from rljax.plots import curves, leaders, policies  # matplotlib is slow to import
 
+        arrays = self._arrays | self._added_columns()
         writers: dict[str, Callable[..., Any]] = {
-            files.ARRAYS: lambda path: np.savez(path, allow_pickle=False, **self._arrays),
+            files.ARRAYS: lambda path: np.savez(path, allow_pickle=False, **arrays),
             files.RUNS: lambda path: write_csv(self.runs, path),
             files.SUMMARY: lambda path: write_csv(self.summary(), path),
             files.CURVES: lambda path: curves(self, path),
         }
         if leaders.can_draw(self):
             writers[files.POLICIES] = lambda path: policies(self, path)
-        folder.finish({**self.record, "arrays": sorted(self._arrays)}, writers)
+        folder.finish({**self.record, "arrays": sorted(arrays)}, writers)
+
+    def _added_columns(self) -> dict[str, np.ndarray]:
+        added = self.runs.drop(columns=[*self.configs, "seed", *_COLUMNS], errors="ignore")
+        columns = {f"added.{name}": added[name].reindex(range(len(self.columns["steps"]))).to_numpy() for name in added}
+        return {name: array.astype(str) if array.dtype == object else array for name, array in columns.items()}
 
     def _place(self, run: int) -> tuple[int, int]:
         """A run's configuration, and the position of its seed."""

@@ -7,7 +7,7 @@ import pandas as pd
 
 from rljax import stats
 from rljax.results import windows
-from rljax.results.metrics import AT_OWN_DISCOUNT, MEANINGS, Metric
+from rljax.results.metrics import AT_OWN_DISCOUNT, MEANINGS, OF_EPISODES, Metric
 from rljax.results.samples import Samples
 
 if TYPE_CHECKING:
@@ -37,19 +37,20 @@ def scores(result: "Result", metric: Metric, runs: np.ndarray) -> np.ndarray:
         column = result.runs[metric.name].reindex(range(len(result.columns["steps"])))
         values = column.to_numpy(float, na_value=np.nan)[runs]
     elif metric.of == "area":
-        values = windows.area(result, metric.name)[runs]
+        values = result.area(metric.name)[runs]
     else:
         values = windows.value_in(result, metric.name, windows.tenths(result)[-1])[runs]
+    if metric.name in ("length", "mean_length"):
+        values = np.where(np.isnan(values), np.inf, values)  # no episode ended
     diverged = result.columns["diverged"][runs] & (metric.name != "diverged")
     applies = (~np.isnan(values) | diverged).any(axis=-1, keepdims=True)
     return np.where((np.isnan(values) | diverged) & applies, -metric.sign * np.inf, values)
 
 
-def speed_metric(result: "Result", metric: Metric, config: int) -> Metric:
-    """What tells how fast the configurations of one world learned: the same thing, over all training."""
-    if metric.name == "value_error":
-        return result.parsed("area:value_error")
-    return result.parsed("mean_return" if result.score_kinds[config] == windows.BY_EPISODE else "mean_reward")
+def speed_metric(result: "Result", metric: Metric) -> Metric:
+    """What tells how fast a configuration learned: the same thing, over all training."""
+    of_score = "area:score" if result.tallies else "mean_return"
+    return result.parsed("area:value_error" if metric.name == "value_error" else of_score)
 
 
 class Ranking:
@@ -62,7 +63,9 @@ class Ranking:
         self.values = scores(result, self.metric, found.runs)
         self._configs = found.runs[:, 0] // len(result.seeds)
         gains = self.metric.sign * self.values
-        self._units, self._speed = found.units(gains), self._speeds()
+        self.speed_metric = speed_metric(result, self.metric)
+        self.speeds = stats.estimate(scores(result, self.speed_metric, found.runs), "mean")
+        self._units, self._speed = found.units(gains), self.speed_metric.sign * self.speeds
         untrained = result.columns.get("untrained", np.zeros(len(result.columns["steps"]), bool))
         self.failed = untrained[found.runs].all(axis=1) | ~(gains > -np.inf).all(axis=1)
         self._world = found.labels["env"].factorize()[0] if "env" in found.labels else np.zeros(len(gains), int)
@@ -106,7 +109,9 @@ class Ranking:
             regret = scores(result, result.parsed("regret"), runs)
             added["optimal"] = np.where(np.isnan(regret), np.nan, regret == 0).mean(axis=1)
         for name in ("score", *MEANINGS):
-            if name in result.rankable and name not in ("steps", "episodes"):
+            if name in result.columns and name in OF_EPISODES:
+                added[name] = pd.DataFrame(result.columns[name][runs], dtype=float).mean(axis=1).to_numpy()
+            elif name in result.rankable and name not in ("steps", "episodes"):
                 added[name] = stats.estimate(scores(result, result.parsed(name), runs), "mean")
         return found.labels.assign(**added).iloc[self.order].rename_axis("config")
 
@@ -115,14 +120,6 @@ class Ranking:
         if self.metric.name not in AT_OWN_DISCOUNT:
             return np.zeros(len(self._configs))
         return -self._result.discounts[self._configs]
-
-    def _speeds(self) -> np.ndarray:
-        speeds, kinds = np.zeros(len(self._configs)), self._result.score_kinds[self._configs]
-        for kind, row in zip(*np.unique(kinds, return_index=True), strict=True):
-            metric = speed_metric(self._result, self.metric, self._configs[row])
-            values = scores(self._result, metric, self.found.runs[kinds == kind])
-            speeds[kinds == kind] = metric.sign * stats.estimate(values, "mean")
-        return speeds
 
     def _tied(self, rows: np.ndarray) -> np.ndarray:
         return stats.tied_with_best(self._units[rows], 0, self._confidence)

@@ -12,13 +12,15 @@ from rich.table import Table
 from rich.text import Text
 
 from rljax.errors import printable
-from rljax.results.summary import Ranking, speed_metric
+from rljax.results import windows
+from rljax.results.summary import Ranking
 from rljax.results.text import cell, label, names_of
 
 if TYPE_CHECKING:
     from rljax.results.result import Result
 
 _MOST_TABLES, _PROSE_WIDTH = 12, 116
+_FEWEST_EPISODES = 3
 _CLEARLY_MORE = 0.25  # of the runs
 _COUNTS = {
     "diverged": "runs whose values stopped being finite; one makes its row's mean infinite",
@@ -27,9 +29,9 @@ _COUNTS = {
 }
 
 
-def ranked_table(result: "Result", metric: str | None, top: int) -> str:
+def ranked_table(result: "Result", metric: str | None, top: int, pool_envs: bool) -> str:
     """A table for each world, or one for many worlds together, and then a key to the columns."""
-    ranking = Ranking(result, result.samples(result.has_many_envs), metric)
+    ranking = Ranking(result, result.samples(pool_envs), metric)
     summary, tasks = ranking.table(), ranking.by_task()
     lines: list[str] = []
     key: dict[str, str] = {}
@@ -52,15 +54,17 @@ def _section(result: "Result", ranking: Ranking, rows: pd.DataFrame, top: int, k
         if len(rows) > 1:
             columns = {"": ["*" if tied else "" for tied in shown["tied_with_best"]], **columns}
             key["*"] = "the best, and any row that these runs cannot tell from it"
-    speed = speed_metric(result, metric, config)
-    beside = ["score"] * (metric.name == "greedy_return") + [speed.text] * (ranking.by_speed and len(rows) > 1)
+    if ranking.by_speed and len(rows) > 1:
+        name = ranking.speed_metric.text
+        columns[name] = list(map(cell, ranking.speeds[shown.index]))
+        key[name] = (
+            "the mean of its curve over all training. Of rows that end equally well, the faster learner is first"
+        )
     # At different discounts, regrets are of different tasks: at discount 0, hardly any policy has one.
     exact = "regret" in rows and rows["regret"].notna().any() and np.ptp(result.discounts[configs]) == 0
-    for name in [*beside, "greedy_return", *["regret"] * bool(exact)]:
+    for name in [*["score"] * (metric.name == "greedy_return"), "greedy_return", *["regret"] * bool(exact)]:
         if name in rows and name not in columns and rows[name].notna().any():
             columns[name], key[name] = list(map(cell, shown[name])), result.meaning(name, [config])
-    if ranking.by_speed and speed.text in columns and speed.text in key:
-        key[speed.text] = result.meaning(speed.text) + "; of rows that end equally well, the faster learner is first"
     if exact:
         columns["optimal"], key["optimal"] = (
             list(map(_percentage, shown["optimal"])),
@@ -72,7 +76,13 @@ def _section(result: "Result", ranking: Ranking, rows: pd.DataFrame, top: int, k
     lines = [_heading(result, ranking, rows, config), _drawn(columns)]
     if len(rows) > top:
         lines.append(f"... and {len(rows) - top:,} more, with {rows['diverged'].iloc[top:].sum():,} runs diverged")
-    return [*lines, *(_cost_of_exploring(result, rows) if exact and metric.text == "score" else []), ""]
+    notes = [_other_tasks(rows)]
+    if metric.text == "score":
+        notes += [
+            _too_few_episodes(result, found.runs[rows.index[0]]),
+            _cost_of_exploring(result, rows) if exact else "",
+        ]
+    return [*lines, *(f"\n{_wrapped(note)}" for note in notes if note), ""]
 
 
 def _heading(result: "Result", ranking: Ranking, rows: pd.DataFrame, config: int) -> str:
@@ -89,19 +99,40 @@ def _heading(result: "Result", ranking: Ranking, rows: pd.DataFrame, config: int
     return f"{_wrapped(what + '.')}\n{how}; best first, and {'higher' if metric.sign > 0 else 'lower'} is better."
 
 
-def _cost_of_exploring(result: "Result", rows: pd.DataFrame) -> list[str]:
+def _varied_in_world(rows: pd.DataFrame) -> list[str]:
+    return [name for name in rows if name.startswith("env.") and rows[name].nunique(dropna=False) > 1]
+
+
+def _other_tasks(rows: pd.DataFrame) -> str:
+    varied = " or ".join(_varied_in_world(rows))
+    return varied and f"Rows that differ in {varied} face different tasks, so a better row may only have an easier one."
+
+
+def _too_few_episodes(result: "Result", runs: np.ndarray) -> str:
+    by_step = result.score_kinds[runs[0] // len(result.seeds)] == windows.BY_STEP
+    ended = windows.episodes_in(result, runs, windows.tenths(result)[-1]).sum(axis=1)
+    if by_step or result.curve_unit == "episodes" or np.median(ended) >= _FEWEST_EPISODES:
+        return ""
+    return (
+        "Even the first row's runs finish hardly an episode in the last tenth of training, so the score mostly counts "
+        "an unfinished one. Unless episodes are meant to last that long, give more steps before you trust this order."
+    )
+
+
+def _cost_of_exploring(result: "Result", rows: pd.DataFrame) -> str:
     """Why the row that earns the most may not be the one with the best policy, as with SARSA on the cliff."""
-    rivals = rows[~rows["tied_with_best"]].dropna(subset="optimal")
+    tasks = rows[_varied_in_world(rows)].map(label)
+    rivals = rows[~rows["tied_with_best"] & (tasks == tasks.iloc[0]).all(axis=1)].dropna(subset="optimal")
     if rivals.empty or not rivals["optimal"].max() >= rows["optimal"].iloc[0] + _CLEARLY_MORE:
-        return []
+        return ""
     pair = [0, rows.index.get_loc(rivals["optimal"].idxmax())]
     first, rival = names_of(rows[result.configs.columns[1:]], pair)
     shares = [_percentage(share) for share in rows["optimal"].iloc[pair]]
-    note = (
-        f"{first} earns the most in training. {rival} more often ends with the optimal policy ({shares[1]} of "
-        f"runs against {shares[0]}), but its exploring moves cost it more. The metric regret ranks the final policies."
+    return (
+        f"{first} earns the most in training. {rival} more often ends with the optimal policy ({shares[1]} of runs "
+        f"against {shares[0]}), but earns less in training, where the cost of its exploring moves counts too. "
+        "The metric regret ranks the final policies."
     )
-    return ["", _wrapped(note)]
 
 
 def _drawn(columns: dict[str, list[str]]) -> str:

@@ -20,20 +20,23 @@ _COUNTED_ONCE = ("episodes", "regret", "value_error")  # each window has one rea
 def score_kinds(result: "Result") -> np.ndarray:
     """For each configuration, the kind of score that shows learning in its world. Pooled worlds share one.
 
-    Where only the end of an episode pays, a return cannot tell a quick policy from a slow one. If all ends pay alike,
-    as in a maze, the reward a step can. If not, that would favour a quick failure, so the return is discounted.
+    Where time costs nothing, a return cannot tell a quick policy from a slow one. If only the ends pay, and all alike,
+    the reward a step can. Otherwise that would favour a quick failure, so the return is discounted.
     """
     worlds = result.configs["env"].factorize()[0] * (not result.has_many_envs)
 
     def in_world(values: np.ndarray, statistic: str) -> np.ndarray:
         return pd.Series(values).groupby(worlds.repeat(len(result.seeds))).agg(statistic).to_numpy()[worlds]
 
-    tallies, episodes = result.tallies, result.columns["episodes"]
-    only_ends_pay = ~in_world(tallies["paid_early"], "any") & in_world(result.columns["steps"] > episodes, "any")
+    tallies, episodes = result.tallies, in_world(result.columns["episodes"].astype(float), "sum")
+    early = in_world(result.columns["steps"].astype(float), "sum") - episodes
+    gains, losses = (in_world(tallies[name].astype(float), "sum") for name in ("gained_early", "lost_early"))
     least, most = in_world(tallies["least_pay"], "min"), in_world(tallies["most_pay"], "max")
-    ends_pay_alike = np.isclose(least, most, rtol=1e-4, atol=0, equal_nan=True) & ~np.isinf(most)
-    by_step = ~in_world(episodes > 0, "any") | (only_ends_pay & ends_pay_alike)
-    return np.select([by_step, only_ends_pay], [BY_STEP, DISCOUNTED], BY_EPISODE)
+    time_is_free = (gains == 0) & (losses < early / 2)
+    ends_pay_alike = np.isclose(least, most, rtol=1e-4, atol=0)
+    by_step = (episodes == 0) | (time_is_free & (losses == 0) & ends_pay_alike)
+    can_hurry = ~np.isnan(most)  # some episode terminated
+    return np.select([by_step, time_is_free & can_hurry], [BY_STEP, DISCOUNTED], BY_EPISODE)
 
 
 def tenths(result: "Result") -> list[slice]:

@@ -12,7 +12,9 @@ SWEEPS = 400
 
 def run(report):
     drawn(report)
-    pooled(report, "8 mazes x 32 seeds", mazes, seeds=32, steps=10_000)
+    pooled(report, "8 mazes x 32 seeds", mazes, seeds=32, steps=50_000)
+    # Here a tenth of the mazes hold most of the mean, and eight mazes often include none of them.
+    pooled(report, "the same, stopped before most are learned", mazes, seeds=32, steps=10_000)
     pooled(report, "500 bandits x 1 seed", bandits, seeds=1, steps=300)
 
 

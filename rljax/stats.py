@@ -88,7 +88,8 @@ def _bounds_of_mean(samples: np.ndarray, mean: np.ndarray, tail: float) -> tuple
     size, deviations = samples.shape[-1], samples - mean[..., None]
     spread = np.sqrt((deviations**2).sum(axis=-1) / (size - 1))
     standard = deviations / spread[..., None]
-    bend = np.nan_to_num((standard * standard * standard).mean(axis=-1)) / (6 * np.sqrt(size))
+    skew = np.nan_to_num((standard * standard * standard).sum(axis=-1)) * size / ((size - 1) * max(1, size - 2))
+    bend = skew / (6 * np.sqrt(size))
     quantile = -special.stdtrit(size - 1, tail)
 
     def reach(bend: np.ndarray) -> np.ndarray:

@@ -15,6 +15,8 @@ def cell(value: Any) -> str:
     """A measured number, as a person reads it."""
     if pd.isna(value):
         return ""
+    if isinstance(value, float) and 0 < value < 1e-300:  # a regret that is too small to hold, and yet not 0
+        return "<1e-300"
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1000 and abs(value) < 1e9 else f"{value:.4g}"
     return printable(value)

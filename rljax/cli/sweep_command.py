@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from rljax.cli import arguments
+from rljax.cli.joining import joined
 from rljax.cli.show_command import print_table
 from rljax.cli.sweep_file import read_sweep_file, searched
 from rljax.errors import UsageError, printable
@@ -54,20 +55,19 @@ def sweep(
     options = _merged(
         file, given, {"set": arguments.assignments(set_), "search": arguments.assignments(search, "--search")}
     )
-    if distributed or (coordinator, num_processes, process_id) != (None, None, None):
-        _join_hosts(coordinator, num_processes, process_id, distributed)
-    arguments.use_compilation_cache()
+    with joined(distributed, coordinator, num_processes, process_id):
+        arguments.use_compilation_cache()
 
-    import jax
+        import jax
 
-    import rljax
-    from rljax.progress import Phase
+        import rljax
+        from rljax.progress import Phase
 
-    vary, out = options.pop("set"), options.get("out")
-    placing = [options.pop(name, None) for name in ("mazes", "legend", "start", "goal")]
-    with Phase("making the worlds", show=not quiet):
-        worlds = arguments.environments(options.pop("env"), vary, *placing)
-    result = rljax.sweep(worlds, options.pop("agent"), vary=vary, progress=not quiet, **options)
+        vary, out = options.pop("set"), options.get("out")
+        placing = [options.pop(name, None) for name in ("mazes", "legend", "start", "goal")]
+        with Phase("making the worlds", show=not quiet):
+            worlds = arguments.environments(options.pop("env"), vary, *placing)
+        result = rljax.sweep(worlds, options.pop("agent"), vary=vary, progress=not quiet, **options)
     if jax.process_index() == 0:
         print_table(result, None, 20)
         if out:
@@ -102,19 +102,3 @@ def _merged(file: Path | None, given: dict[str, Any], tables: dict[str, dict[str
             "--samples, --method and --search-seed go with --search, and --search does not go with configs"
         )
     return options | ({"configs": searched(axes, **how)} if axes else {})
-
-
-def _join_hosts(coordinator: str | None, num_processes: int | None, process_id: int | None, detect: bool) -> None:
-    import jax
-
-    by_hand = coordinator is not None and num_processes is not None and process_id in range(num_processes)
-    if not detect and not by_hand:
-        raise UsageError("give --coordinator HOST:PORT, --num-processes N and a --process-id from 0 to N - 1 together")
-    # JAX's preemption service would take SIGTERM, which the sweep needs for its last checkpoint.
-    jax.config.update("jax_enable_preemption_service", False)
-    try:
-        jax.distributed.initialize(coordinator, num_processes, process_id)
-    except ValueError as error:
-        raise UsageError(
-            f"no cluster was detected ({error}); give --coordinator, --num-processes, --process-id"
-        ) from None

@@ -3,41 +3,34 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from rljax.budget import StepBudget
 from rljax.engine.kernels import Arrays
+from rljax.engine.pieces import SPARE, Piece, as_slice, cut, pasted
 from rljax.engine.workloads import Workload
 from rljax.progress import Stopped
 
 _CALL_SECONDS = 0.25  # short enough to show progress and to stop promptly
-TICK = "tick"
-SPARE = -1
 
 
-class Piece(NamedTuple):
-    """Arrays of some runs of one group: their outputs, or their state and `TICK` if they are unfinished."""
-
-    group: int
-    rows: np.ndarray
-    arrays: Arrays
-
-    def only(self, which: np.ndarray) -> "Piece":
-        return Piece(self.group, self.rows[which], {name: array[which] for name, array in self.arrays.items()})
+Loader = Callable[[Workload, np.ndarray], Iterator[Piece]]
+"""Gives the saved state of some rows."""
 
 
 class Block:
     """`[tiles, width]` rows of a group. Spare places repeat a run of their tile, and are dropped at the end."""
 
-    def __init__(self, workload: Workload, rows: np.ndarray, state: Arrays | None = None) -> None:
+    def __init__(self, workload: Workload, rows: np.ndarray, ticks: np.ndarray, load: Loader | None = None) -> None:
         self.workload = workload
         self._real = rows != SPARE
         self._rows = _filled(rows)
-        self._state = state
-        self._ticks: Any = np.zeros(len(rows), np.int32) if state is None else state.pop(TICK)[:, 0]
+        self._ticks: Any = ticks
+        self._load = load
+        self._state: Arrays | None = None
         self._inputs: Any = None
         self.outputs: Piece | None = None
 
@@ -53,7 +46,7 @@ class Block:
         """Train for a moment. Sets `outputs` when the block is finished, unless `scored` stops its scoring."""
         workload = self.workload
         self._inputs = self._inputs or workload.inputs(self._rows)
-        state = self._state or workload.call("start", self._inputs)
+        state = self._state or self._first_state()
         segments, began = workload.segments, time.perf_counter()
         self._state, self._ticks, more = workload.call("advance", self._inputs, state, self._ticks)
         if np.asarray(more).any():
@@ -74,22 +67,26 @@ class Block:
         group = self.workload.group
         if self.outputs is not None:
             return len(self.rows), int(self.outputs.arrays["column.steps"].sum(dtype=np.int64))
-        if self._state is None:
-            return 0, 0
         ticks = int(np.asarray(self._ticks, np.int64) @ self._real.sum(axis=1))
         steps = ticks * (group.agents[0].parallel_envs or 1)
         if isinstance(group.budget, StepBudget):
             return ticks / int(group.budget.edges[-1]), steps
+        if self._state is None:
+            return 0, steps
         return float(
             np.minimum(np.asarray(self._state["episodes"])[self._real] / group.budget.episodes, 1).sum()
         ), steps
 
-    def snapshot(self) -> Piece:
-        """A copy of the state of an unfinished block."""
+    def snapshot(self, limit: int) -> Iterator[Piece]:
+        """The state of an unfinished block, in pieces of about `limit` bytes. It must not advance meanwhile."""
         assert self._state is not None
-        ticks = np.broadcast_to(np.asarray(self._ticks)[:, None], self._real.shape)
-        arrays = self._of_real_runs({**self._state, TICK: ticks})
-        return Piece(self.workload.group.number, self.rows, jax.tree.map(np.array, arrays))
+        ticks = np.broadcast_to(np.array(self._ticks)[:, None], self._real.shape)
+        return cut(self.workload.group.number, np.where(self._real, self._rows, SPARE), ticks, self._state, limit)
+
+    def _first_state(self) -> Arrays:
+        """A saved state is read only now, so that the runs that wait take no memory."""
+        state = self.workload.call("start", self._inputs)
+        return state if self._load is None else pasted(state, self._rows, self._load(self.workload, self.rows))
 
     def _of_real_runs(self, arrays: Arrays) -> Arrays:
         """It may share memory with `arrays`."""
@@ -97,23 +94,17 @@ class Block:
         return {name: x.reshape(self._real.size, *x.shape[2:])[places] for name, x in jax.device_get(arrays).items()}
 
 
-def as_slice(places: np.ndarray) -> np.ndarray | slice:
-    """`places`, as a slice if they are consecutive, which spares NumPy a copy."""
-    return slice(places[0], places[-1] + 1) if len(places) and (np.diff(places) == 1).all() else places
-
-
 def fresh_blocks(workload: Workload, rows: np.ndarray) -> Iterator[Block]:
     """Blocks for runs that have not begun."""
     for places in _arranged([rows], *workload.shape):
-        yield Block(workload, places)
+        yield Block(workload, places, np.zeros(len(places), np.int32))
 
 
-def resumed_blocks(workload: Workload, saved: Piece) -> Iterator[Block]:
+def resumed_blocks(workload: Workload, rows: np.ndarray, ticks: np.ndarray, load: Loader) -> Iterator[Block]:
     """Blocks for runs from a checkpoint, whatever shape they had then. The runs of a tile must share a tick."""
-    ticks = saved.arrays[TICK]
-    for places in _arranged([np.flatnonzero(ticks == tick) for tick in np.unique(ticks)], *workload.shape):
-        rows = np.where(places == SPARE, SPARE, saved.rows[places])
-        yield Block(workload, rows, saved.only(_filled(places)).arrays)
+    if len(rows):
+        for places in _arranged([rows[ticks[rows] == tick] for tick in np.unique(ticks[rows])], *workload.shape):
+            yield Block(workload, places, ticks[_filled(places)[:, 0]], load)
 
 
 def _arranged(batches: list[np.ndarray], tiles: int, width: int) -> np.ndarray:

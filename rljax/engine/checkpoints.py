@@ -1,9 +1,11 @@
-"""Checkpoints, on Orbax.
+"""The folder of checkpoints. Each entry is a row of parts, each part an Orbax checkpoint of a bounded size.
 
-A run is deterministic, so whatever was saved of it stays true for ever. Each checkpoint therefore adds one folder for
-the runs that have just finished, and replaces one for those under way; any mix that a crash leaves behind is valid.
+A run is deterministic, so whatever was saved of it stays true for ever. Entries are only added, and one of unfinished
+runs is removed once later entries hold all of them; any mix that a crash leaves behind is valid.
 """
 
+import contextlib
+import dataclasses
 import re
 import shutil
 import zlib
@@ -13,65 +15,116 @@ from typing import Any
 
 import numpy as np
 
-from rljax.engine.blocks import Piece
+from rljax.engine.links import bytes_of
+from rljax.engine.pieces import Piece
 from rljax.errors import UsageError
 from rljax.results.folder import flush_to_disk, writing
 
 FINISHED, UNFINISHED = "finished", "unfinished"
-_NAME = re.compile(rf"(\d+)-({FINISHED}|{UNFINISHED})-([0-9a-f]{{8}})")
+_ENTRY = re.compile(rf"(\d+)-({FINISHED}|{UNFINISHED})-([0-9a-f]{{8}})")
+_SCRATCH = re.compile(r"partial(-host\d+|-old)?")
+
+
+@dataclasses.dataclass
+class _Draft:
+    path: Path
+    parts: int = 0
+    checksum: int = 0
 
 
 class Checkpoints:
+    """Only the first host has one. Every host may have one entry in the making."""
+
     def __init__(self, directory: Path) -> None:
         self._directory = directory.absolute()
+        self._drafts: dict[int, _Draft] = {}
+        self._swept = False
 
-    def read(self, kind: str) -> Iterator[Piece]:
-        """All finished pieces, or the newest unfinished ones."""
-        saved = self._saved(kind)
-        for path in saved if kind == FINISHED else saved[-1:]:
-            try:
-                tree = _checkpointer().restore(path)
-                pieces = [_piece(tree[str(index)]) for index in range(len(tree))]
-                intact = path.name.endswith(_checksum(pieces))
-            except Exception:  # Orbax and TensorStore raise many kinds
-                intact = False
-            if not intact:
-                raise UsageError(f"the checkpoint {path} is damaged; restore it, or delete it to train its runs again")
-            yield from pieces
+    def entries(self, kind: str) -> list[Path]:
+        """The oldest first."""
+        return sorted(
+            (path for path in self._directory.glob(f"*-{kind}-*") if _ENTRY.fullmatch(path.name)), key=_number
+        )
 
-    def write(self, finished: list[Piece], unfinished: list[Piece]) -> None:
+    def checked(self, entry: Path) -> Iterator[tuple[int, Piece]]:
+        """An entry's pieces with the numbers of their parts. Damage may show only at the end: see `refusing_damage`."""
+        checksum = 0
+        for number, part in enumerate(_parts(entry)):
+            pieces = _restored(part)
+            checksum = _checksum(pieces, checksum)
+            yield from ((number, piece) for piece in pieces)
+        if not entry.name.endswith(f"{checksum:08x}"):
+            raise ValueError("wrong checksum")
+
+    def read(self, entry: Path, part: int) -> list[Piece]:
+        with refusing_damage(entry):
+            return _restored(entry if _is_one_part(entry) else entry / str(part))
+
+    def add(self, host: int, pieces: list[Piece]) -> int:
+        """Write one more part of a host's entry, and give its number."""
         with writing(self._directory.parent):
-            outdated = self._saved(UNFINISHED)
-            number = 1 + max((_number(path) for path in outdated + self._saved(FINISHED)), default=0)
-            for kind, pieces in ((FINISHED, finished), (UNFINISHED, unfinished)):
-                if pieces:
-                    self._write(f"{number:06}-{kind}-{_checksum(pieces)}", pieces)
-            for path in outdated:
-                # Renamed first, so that a half-deleted folder is never taken for a damaged one.
-                shutil.rmtree(path.rename(self._scratch()))
+            self._remove_leftovers()
+            draft = self._drafts.setdefault(
+                host, _Draft(self._directory / (f"partial-host{host}" if host else "partial"))
+            )
+            path = draft.path / str(draft.parts)
+            try:
+                _checkpointer().save(path, {str(index): _tree(piece) for index, piece in enumerate(pieces)})
+            except ValueError as error:  # how TensorStore reports a full disk
+                raise OSError(str(error).splitlines()[0].partition(" [")[0]) from error
+            for written in (*path.rglob("*"), path):
+                flush_to_disk(written)
+        draft.parts, draft.checksum = draft.parts + 1, _checksum(pieces, draft.checksum)
+        return draft.parts - 1
 
-    def _write(self, name: str, pieces: list[Piece]) -> None:
-        scratch = self._scratch()
-        try:
-            _checkpointer().save(scratch / name, {str(index): _tree(piece) for index, piece in enumerate(pieces)})
-        except ValueError as error:  # how TensorStore reports a full disk
-            raise OSError(str(error).splitlines()[0].partition(" [")[0]) from error
-        for path in scratch.rglob("*"):
-            flush_to_disk(path)
-        (scratch / name).rename(self._directory / name)
-        flush_to_disk(self._directory)
+    def commit(self, host: int, kind: str) -> Path:
+        """Make a host's parts an entry."""
+        draft = self._drafts.pop(host)
+        number = 1 + max(map(_number, self.entries(FINISHED) + self.entries(UNFINISHED)), default=0)
+        with writing(self._directory.parent):
+            flush_to_disk(draft.path)
+            entry = draft.path.rename(self._directory / f"{number:06}-{kind}-{draft.checksum:08x}")
+            flush_to_disk(self._directory)
+        return entry
 
-    def _scratch(self) -> Path:
-        path = self._directory / "partial"
-        shutil.rmtree(path, ignore_errors=True)
-        return path
+    def remove(self, entry: Path) -> None:
+        with writing(self._directory.parent):
+            # Renamed first, so that a half-deleted folder is never taken for a damaged one.
+            shutil.rmtree(entry.rename(self._directory / "partial-old"))
 
-    def _saved(self, kind: str) -> list[Path]:
-        return sorted((path for path in self._directory.glob(f"*-{kind}-*") if _NAME.fullmatch(path.name)), key=_number)
+    def _remove_leftovers(self) -> None:
+        if not self._swept:
+            for path in self._directory.glob("partial*"):
+                if _SCRATCH.fullmatch(path.name):
+                    shutil.rmtree(path, ignore_errors=True)
+            self._swept = True
 
 
-def _number(path: Path) -> int:
-    return int(path.name.partition("-")[0])
+def _number(entry: Path) -> int:
+    return int(entry.name.partition("-")[0])
+
+
+def _is_one_part(entry: Path) -> bool:
+    """As in formats 1 and 2."""
+    return (entry / "_METADATA").exists()
+
+
+def _parts(entry: Path) -> list[Path]:
+    if _is_one_part(entry):
+        return [entry]
+    return [entry / str(number) for number in range(sum(path.name.isdigit() for path in entry.iterdir()))]
+
+
+@contextlib.contextmanager
+def refusing_damage(entry: Path) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception:  # Orbax and TensorStore raise many kinds
+        raise UsageError(
+            f"the checkpoint {entry} is damaged; restore it, or delete it to train its runs again"
+        ) from None
 
 
 def _checkpointer() -> Any:
@@ -83,18 +136,25 @@ def _checkpointer() -> Any:
 
 
 def _tree(piece: Piece) -> dict[str, Any]:
-    return {"group": np.array([piece.group]), "rows": piece.rows, "arrays": piece.arrays}
+    return {
+        "group": np.array([piece.group]),
+        "rows": piece.rows,
+        "arrays": piece.arrays,
+        "start": np.array([piece.start]),
+    }
 
 
-def _piece(tree: dict[str, Any]) -> Piece:
-    return Piece(int(tree["group"][0]), tree["rows"], tree["arrays"])
+def _restored(part: Path) -> list[Piece]:
+    saved = _checkpointer().restore(part)
+    trees = (saved[str(index)] for index in range(len(saved)))
+    return [
+        Piece(int(tree["group"][0]), tree["rows"], tree["arrays"], int(tree.get("start", [0])[0])) for tree in trees
+    ]
 
 
-def _checksum(pieces: list[Piece]) -> str:
-    total = 0
+def _checksum(pieces: list[Piece], total: int) -> int:
     for piece in pieces:
-        for name, array in [(str(piece.group), piece.rows), *sorted(piece.arrays.items())]:
-            total = zlib.crc32(
-                np.ascontiguousarray(array).view(np.uint8), zlib.crc32(f"{name}{array.shape}".encode(), total)
-            )
-    return f"{total:08x}"
+        place = f"{piece.group}@{piece.start}" if piece.start else str(piece.group)
+        for name, array in [(place, piece.rows), *sorted(piece.arrays.items())]:
+            total = zlib.crc32(bytes_of(array), zlib.crc32(f"{name}{array.shape}".encode(), total))
+    return total

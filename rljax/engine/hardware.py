@@ -1,14 +1,13 @@
 """What the machine offers, and the compiler settings that suit it."""
 
-import os
 import re
-from pathlib import Path
 from typing import Any
 
 import jax
-import psutil
 
 from rljax.batching import FUSES_LOOPS, on_cpu
+from rljax.engine.allowance import cores as cores
+from rljax.engine.allowance import host_memory
 from rljax.errors import UsageError
 
 _UNITS = {
@@ -22,10 +21,7 @@ _UNITS = {
     "gi": 2**30,
     "ti": 2**40,
 }
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_UNKNOWN_DEVICE_BYTES = 4 * 2**30
 
 
 def compiler_options() -> dict[str, Any]:
@@ -46,20 +42,20 @@ def compiler_options() -> dict[str, Any]:
     }
 
 
-def host_memory() -> int:
-    """The bytes that this process can still have, within its container's limit."""
-    limit = Path("/sys/fs/cgroup/memory.max")
-    allowed = limit.read_text().strip() if limit.exists() else "max"
-    free = psutil.virtual_memory().available
-    return free if allowed == "max" else min(free, int(allowed) - psutil.Process().memory_info().rss)
-
-
-def device_memory(held_on_host: int) -> int:
-    """The bytes that runs in progress may take on all local devices together."""
+def device_memory(held_on_host: int, sharers: int = 1) -> int:
+    """The bytes that runs in progress may take on all local devices together. See `host_memory` for `sharers`."""
     if on_cpu():
-        return (host_memory() - held_on_host) // 2
-    stats = [device.memory_stats() for device in jax.local_devices()]
-    return int(0.8 * len(stats) * min(each["bytes_limit"] - each["bytes_in_use"] for each in stats))
+        return (host_memory(sharers) - held_on_host) // 2
+    return int(0.8 * jax.local_device_count() * min(map(_free_on, jax.local_devices())))
+
+
+def _free_on(device: Any) -> int:
+    # The `platform` allocator keeps no statistics, and `cuda_async` may give a limit of 0.
+    stats = device.memory_stats() or {}
+    limit = stats.get("bytes_limit", 0)
+    if limit <= 0:
+        limit = max(0, getattr(device, "device_memory_bytes_limit", 0)) * 3 // 4 or _UNKNOWN_DEVICE_BYTES
+    return limit - stats.get("bytes_in_use", 0)
 
 
 def parse_bytes(size: int | str) -> int:

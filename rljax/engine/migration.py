@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 
 from rljax.curves import FIRST_SUMS
-from rljax.engine.blocks import TICK, Piece
 from rljax.engine.design import Design
 from rljax.engine.kernels import Arrays
+from rljax.engine.pieces import TICK, Piece
 
 _NEVER_HAD = ("column.mean_reward", "column.final_reward", "column.mean_length", "column.untrained", "curve.reward")
 
@@ -20,7 +20,8 @@ def with_shared_noise(design: Design) -> Design:
 
 def upgraded(saved: Piece, shapes: Arrays) -> Piece:
     """Runs under way, with the state that they have today. Format 1 kept more of n-step SARSA's window."""
-    if "episode.excess" in saved.arrays:
+    whole = {TICK, "episode.reward"} <= saved.arrays.keys()
+    if "episode.excess" in saved.arrays or not whole:
         return saved
     arrays = dict(saved.arrays)
     arrays["episode.excess"] = arrays["episode.weight"] = np.zeros_like(arrays["episode.reward"])
@@ -29,8 +30,7 @@ def upgraded(saved: Piece, shapes: Arrays) -> Piece:
         steps = arrays[name][..., [FIRST_SUMS.index("steps")]]
         added = shapes[name].shape[-1] - arrays[name].shape[-1]
         arrays[name] = np.concatenate([arrays[name], steps.repeat(added, axis=-1)], axis=-1)
-    kept = {name: arrays[name].astype(shape.dtype) for name, shape in shapes.items()}
-    return saved._replace(arrays={**kept, TICK: arrays[TICK]})
+    return saved._replace(arrays={name: x.astype(shapes[name].dtype) for name, x in arrays.items() if name in shapes})
 
 
 def without_additions(outputs: Arrays, design: Design) -> Arrays:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rljax.engine.blocks import Piece, as_slice
 from rljax.engine.groups import Group
 from rljax.engine.kernels import Arrays
+from rljax.engine.pieces import Piece, as_slice
 
 
 class Outputs:

@@ -2,11 +2,12 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 
 from rljax.engine import tiling
-from rljax.engine.blocks import Block, Piece
+from rljax.engine.blocks import Block
+from rljax.engine.pieces import Piece
 
 
 class Scheduler:
@@ -36,9 +37,9 @@ class Scheduler:
                 self._watch(block)
             going = time.monotonic() < deadline and not interrupted()
 
-    def unfinished(self) -> list[Piece]:
-        """The state of every run that has begun and not finished."""
-        return [block.snapshot() for block in self._waiting if block.begun]
+    def unfinished(self, limit: int) -> Iterator[Piece]:
+        """The state of every run that is in memory and has not finished, in pieces of about `limit` bytes."""
+        return (piece for block in self._waiting if block.begun for piece in block.snapshot(limit))
 
     def _has_room(self, running: Iterable[Block]) -> bool:
         sizes = [block.workload.block_bytes for block in running]

@@ -6,29 +6,26 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
 
-from rljax.engine import hardware, hosts, migration, records
+from rljax.engine import hardware, migration, records
+from rljax.engine.agreement import check_same_sweep
 from rljax.engine.answers import Answers
 from rljax.engine.checkpoints import Checkpoints
-from rljax.engine.design import Design, Options, make_design
-from rljax.engine.ending import can_never_end, check_episodes_end
-from rljax.engine.groups import make_groups
+from rljax.engine.design import Options, make_design
+from rljax.engine.hosts import Hosts, is_lead, together
+from rljax.engine.plans import Plan, check_metric, make_plan
 from rljax.engine.progress import Report
 from rljax.engine.training import Training
 from rljax.engine.workloads import Workload
-from rljax.errors import UsageError
 from rljax.progress import Phase
 from rljax.protocol import Agent, Env
 from rljax.results.folder import Folder, is_older
-from rljax.results.metrics import OF_EPISODES, Metric
 from rljax.results.result import Result
 from rljax.settings import checked, count, positive
-
-_TABLE_BYTES = 200  # a run's row in `runs`, and the indices that place it
 
 
 def sweep(
@@ -67,59 +64,31 @@ def sweep(
         max_memory: what runs in progress may take, such as "2GiB"; by default, what the devices have free.
         callback: gets a `Report` a few times a second.
     """
-    steps, episodes, points, eval_episodes = (
-        None if value is None else checked(name, value, count(high=2**53))
-        for name, value in (
-            ("steps", steps),
-            ("episodes", episodes),
-            ("points", points),
-            ("eval_episodes", eval_episodes),
-        )
-    )
-    checked("eval_episodes", eval_episodes or 0, count(0, 100_000))
-    checkpoint_every = checked("checkpoint_every", checkpoint_every, positive)
-    options = Options(steps, episodes, points, bool(exact), bool(regret_curve), eval_episodes, bool(keep_agents))
-    show = progress and hosts.is_lead()
-    with Phase("planning", show=show):
-        design = make_design(env, agent, vary, configs, seeds, options)
-        specification = functools.cache(functools.partial(records.specification, design))
-        began = time.perf_counter()
-        workloads, memory = _plan(design, max_memory)
-        if metric is not None:
-            _check_metric(metric, design, workloads)
-    with contextlib.ExitStack() as stack:
-        folder, record, arrays = None if out is None else Folder(out), {}, None
-        if folder:
-            with Phase("opening the folder", show=show):
-                record, arrays = hosts.from_lead(lambda: stack.enter_context(folder.claimed(specification())))
+    with together() as hosts, contextlib.ExitStack() as stack:
+        options = _options(steps, episodes, points, exact, regret_curve, eval_episodes, keep_agents)
+        checkpoint_every = checked("checkpoint_every", checkpoint_every, positive)
+        show, folder = progress and is_lead(), None if out is None else Folder(out)
+        with Phase("planning", show=show):
+            design = make_design(env, agent, vary, configs, seeds, options)
+            specification = functools.cache(functools.partial(records.specification, design))
+            if hosts.several:
+                check_same_sweep(hosts, specification(), saves=folder is not None)
+            plan = make_plan(design, max_memory, hosts, saves=folder is not None)
+            if metric is not None:
+                check_metric(metric, plan)
+        with Phase("opening the folder", show=show):
+            stored, arrays = _opened(folder, specification, hosts, stack)
         if folder and arrays is not None:
             print(f"{folder.path} holds this sweep's finished results; nothing to train.", file=sys.stderr)
-            result = Result(record, arrays, design.agents)
+            result = Result(stored, arrays, design.agents)
         else:
-            origin = {"begun_in_format": record["begun_in_format"]} if is_older(record) else {}
-            if origin:
-                design = migration.with_shared_noise(design)
-                workloads, memory = _plan(design, max_memory)
-            pool = ThreadPoolExecutor(hardware.cores(), initializer=_same_config())
-            stack.callback(pool.shutdown, wait=False, cancel_futures=True)  # Ctrl-C does not wait for the compiler
-            with Phase("reading checkpoints", show=show):
-                training = Training(design, workloads, Checkpoints(folder.checkpoints) if folder else None)
-            _compile(workloads, pool, show)
-            compiled = time.perf_counter()
-            _solve(workloads, pool, show)
-            solved = time.perf_counter()
-            training.run(pool, memory, checkpoint_every, show, callback)
-            seconds = compiled - began, solved - compiled, time.perf_counter() - solved
-            record = records.particulars(design, [workload.group for workload in workloads], *seconds)
-            record = {
-                "specification": records.outline(design),
-                **record,
-                **origin,
-                "metric": None if origin else metric,
-            }
-            arrays = training.outputs.arrays | records.moves_of_grids(design)
-            arrays = migration.without_additions(arrays, design) if origin else arrays
-            result = Result(record, arrays, design.agents, specification)
+            if older := is_older(stored):
+                plan = make_plan(migration.with_shared_noise(design), max_memory, hosts, saves=True)
+            record, arrays = _trained(plan, hosts, folder, checkpoint_every, show, callback)
+            if older:
+                record |= {"begun_in_format": stored["begun_in_format"]}
+                arrays = migration.without_additions(arrays, design)
+            result = Result(record | {"metric": None if older else metric}, arrays, design.agents, specification)
         if folder:
             with Phase("saving", show=show):
                 hosts.from_lead(lambda: result.write(folder))
@@ -127,50 +96,75 @@ def sweep(
         return result
 
 
-def _plan(design: Design, max_memory: int | str | None) -> tuple[list[Workload], int]:
-    """The workloads, fitted to memory, and that memory. Whatever cannot work is refused here."""
-    workloads = [Workload(group, design.options) for group in make_groups(design)]
-    kept = sum(workload.group.num_runs * (workload.kept_bytes + _TABLE_BYTES) for workload in workloads)
-    if kept > (free := hardware.host_memory()):
-        raise UsageError(
-            f"the results of {design.num_runs:,} runs need {hardware.format_bytes(kept)}, and this machine has "
-            f"{hardware.format_bytes(free)} free; use fewer runs or --points, or --no-keep-agents"
-        )
-    memory = hardware.device_memory(kept) if max_memory is None else hardware.parse_bytes(max_memory)
-    for workload in workloads:
-        workload.fit(len(hosts.share_of(workload.group.num_runs)), memory)
-        if design.options.episodes is not None:
-            check_episodes_end(design, workload.group)
-    return workloads, memory
+def _options(
+    steps: Any, episodes: Any, points: Any, exact: Any, regret_curve: Any, eval_episodes: Any, keep_agents: Any
+) -> Options:
+    given = {"steps": steps, "episodes": episodes, "points": points, "eval_episodes": eval_episodes}
+    steps, episodes, points, eval_episodes = (
+        None if value is None else checked(name, value, count(high=2**53)) for name, value in given.items()
+    )
+    checked("eval_episodes", eval_episodes or 0, count(0, 100_000))
+    return Options(steps, episodes, points, bool(exact), bool(regret_curve), eval_episodes, bool(keep_agents))
 
 
-def _check_metric(metric: str, design: Design, workloads: list[Workload]) -> None:
-    names = [name.split(".", 1) for workload in workloads for name in workload.output_names]
-    columns, curves = ({"score", *(name for kind, name in names if kind == wanted)} for wanted in ("column", "curve"))
-    columns |= {"seed", *(name for name, values in design.labels.items() if not any(map(_is_text, values)))}
-    if Metric.parse(metric, columns, curves).name in OF_EPISODES and all(can_never_end(w.group) for w in workloads):
-        raise UsageError(f"no episode can end here, so there is no {metric}; set env.time_limit, or choose another")
+def _opened(
+    folder: Folder | None, specification: Callable[[], dict[str, Any]], hosts: Hosts, stack: contextlib.ExitStack
+) -> list[Any]:
+    """The folder's record, and its arrays if the sweep has finished. It stays locked until `stack` closes."""
+    if folder is None:
+        return [{}, None]
+    return hosts.from_lead(lambda: stack.enter_context(folder.claimed(specification())))
 
 
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str)
+def _trained(
+    plan: Plan,
+    hosts: Hosts,
+    folder: Folder | None,
+    checkpoint_every: float,
+    show: bool,
+    callback: Callable[[Report], Any] | None,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Compile, solve and train. Gives the record and the arrays of the result."""
+    design, workloads = plan.design, plan.workloads
+    with Phase("reading checkpoints", show=show):
+        training = Training(plan, hosts, Checkpoints(folder.checkpoints) if folder else None)
+    pool = ThreadPoolExecutor(hardware.cores(), initializer=_same_config())
+    try:
+        _compile(workloads, pool, hosts, show)
+        compiled = time.perf_counter()
+        _solve(workloads, pool, hosts, show)
+        solved = time.perf_counter()
+        training.run(pool, checkpoint_every, show, callback)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the compiler
+    seconds = compiled - plan.began, solved - compiled, time.perf_counter() - solved
+    particulars = records.particulars(design, [workload.group for workload in workloads], *seconds)
+    arrays = training.outputs.arrays | records.moves_of_grids(design)
+    return {"specification": records.outline(design), **particulars}, arrays
 
 
-def _compile(workloads: list[Workload], pool: ThreadPoolExecutor, show: bool) -> None:
+def _compile(workloads: list[Workload], pool: ThreadPoolExecutor, hosts: Hosts, show: bool) -> None:
     while workloads:
         futures = [future for workload in workloads for future in workload.compile(pool)]
         with Phase("compiling", len(futures), show) as phase:
             for future in futures:
+                while not wait([future], timeout=1).done:
+                    hosts.check()
                 future.result()
                 phase.advance()
         workloads = [workload for workload in workloads if workload.refit()]
 
 
-def _solve(workloads: list[Workload], pool: ThreadPoolExecutor, show: bool) -> None:
+def _solve(workloads: list[Workload], pool: ThreadPoolExecutor, hosts: Hosts, show: bool) -> None:
     answers = Answers(pool)
     with Phase("solving", sum(len(workload.group.configs) for workload in workloads if workload.exact), show) as phase:
+
+        def solved(count: int) -> None:
+            hosts.check()
+            phase.advance(count)
+
         for workload in workloads:
-            workload.solve(answers, phase.advance)
+            workload.solve(answers, solved)
 
 
 def _same_config() -> Callable[[], Any]:

@@ -1,60 +1,52 @@
-"""Trains the workloads in rounds. After each, hosts swap what they have finished and a checkpoint is written."""
+"""Trains this host's share of the workloads in rounds, with a checkpoint after each. Hosts meet only at the end."""
 
 import contextlib
 import signal
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
 from typing import Any
 
-import jax
 import numpy as np
 
-from rljax.engine import hosts, migration
-from rljax.engine.blocks import Block, Piece, fresh_blocks, resumed_blocks
+from rljax.engine import migration
+from rljax.engine.blocks import Block, fresh_blocks, resumed_blocks
 from rljax.engine.checkpoints import FINISHED, UNFINISHED, Checkpoints
-from rljax.engine.design import Design
+from rljax.engine.hosts import Hosts, is_lead, share_of
+from rljax.engine.keeper import Keeper
 from rljax.engine.outputs import Outputs
+from rljax.engine.pieces import Piece
+from rljax.engine.plans import Plan
 from rljax.engine.progress import Monitor, Report
+from rljax.engine.saving import Saver
 from rljax.engine.scheduler import Scheduler
 from rljax.engine.workloads import Workload
 from rljax.progress import Stopped
 
 
 class Training:
-    """Making one reads the checkpoints, if there are any."""
+    """Making one checks the checkpoints, if there are any."""
 
-    def __init__(self, design: Design, workloads: list[Workload], checkpoints: Checkpoints | None) -> None:
-        self._design, self._workloads, self._checkpoints = design, workloads, checkpoints
-        self.outputs = Outputs([workload.group for workload in workloads])
+    def __init__(self, plan: Plan, hosts: Hosts, checkpoints: Checkpoints | None) -> None:
+        self._plan, self._hosts, self._saves = plan, hosts, checkpoints is not None
+        self.outputs = Outputs([workload.group for workload in plan.workloads])
         self._unsaved: dict[int, list[np.ndarray]] = defaultdict(list)
-        self._resumed: list[Piece] = []
-        if checkpoints is not None:
-            self._restore(checkpoints)
-
-    def _restore(self, checkpoints: Checkpoints) -> None:
-        pieces = checkpoints.read(FINISHED)
-        while message := hosts.from_lead(lambda: list(next(pieces, ()))):
-            self.outputs.add(Piece(*message))
-        self._resumed = [Piece(*parts) for parts in hosts.from_lead(lambda: _plain(checkpoints.read(UNFINISHED)))]
-        self._resumed = [
-            migration.upgraded(piece, self._workloads[piece.group].state_shapes) for piece in self._resumed
-        ]
-        finished = sum(int(flags.sum()) for flags in self.outputs.finished)
-        begun = sum(int((~self.outputs.finished[piece.group][piece.rows]).sum()) for piece in self._resumed)
-        if finished + begun and hosts.is_lead():
-            runs = f"{finished:,} of {self._design.num_runs:,} runs finished, {begun:,} under way"
+        hosts.serve(lambda: Keeper(self.outputs, checkpoints))
+        self._standings = [hosts.ask(Keeper.standing, workload.group.number) for workload in plan.workloads]
+        hosts.from_all(None)  # all have the same picture before any changes it
+        finished = sum(int(flags.sum()) for flags, _ in self._standings)
+        begun = sum(int((ticks >= 0).sum()) for _, ticks in self._standings)
+        if finished + begun and is_lead():
+            runs = f"{finished:,} of {plan.design.num_runs:,} runs finished, {begun:,} under way"
             print(f"Resuming from the last checkpoint: {runs}.", file=sys.stderr, flush=True)
 
-    def run(
-        self, pool: Executor, memory: int, seconds: float, show: bool, callback: Callable[[Report], Any] | None
-    ) -> None:
-        """Train every unfinished run, in rounds of `seconds`."""
-        blocks = self._blocks()
-        mine = sum(len(hosts.share_of(workload.group.num_runs)) for workload in self._workloads)
-        monitor = Monitor(self._design, blocks, mine - sum(len(block.rows) for block in blocks), show, callback)
+    def run(self, pool: Executor, seconds: float, show: bool, callback: Callable[[Report], Any] | None) -> None:
+        """Train every unfinished run, in rounds of `seconds`. Then every host has all the outputs."""
+        plan, hosts, blocks = self._plan, self._hosts, self._blocks()
+        mine = sum(len(share_of(workload.group.num_runs)) for workload in plan.workloads)
+        monitor = Monitor(plan.design, blocks, mine - sum(len(block.rows) for block in blocks), show, callback)
 
         def watch(block: Block) -> None:
             if block.outputs is not None:
@@ -62,81 +54,93 @@ class Training:
                 self._unsaved[block.outputs.group].append(block.outputs.rows)
             monitor.saw(block)
 
-        scheduler = Scheduler(blocks, pool, memory, watch)
+        def scored(runs: int) -> None:
+            if hosts.signals:
+                raise Stopped
+            hosts.check()
+            monitor.scored(runs)
+
+        scheduler = Scheduler(blocks, pool, plan.memory, watch)
         del blocks  # so that each is freed when it finishes
-        worth_waiting = self._checkpoints is not None or jax.process_count() > 1
-        with _deferred_signals(worth_waiting) as signals, monitor.phase, ThreadPoolExecutor(1) as writer:
-            write: Future[None] = writer.submit(lambda: None)
+        with _deferred_signals(hosts.signals, self._saves or hosts.several), monitor.phase:
+            self._rounds(scheduler, seconds, scored)
+            hosts.signals += [number for received in hosts.from_all(hosts.signals[:1]) for number in received]
+        if hosts.several:
+            self._share_outputs()
+
+    def _rounds(self, scheduler: Scheduler, seconds: float, scored: Callable[[int], None]) -> None:
+        hosts, limit = self._hosts, self._plan.piece_bytes
+        with contextlib.closing(Saver(hosts, limit)) as saver:
 
             def interrupted() -> bool:
-                return bool(signals) or (write.done() and write.exception() is not None)
-
-            def scored(runs: int) -> None:
-                if signals:
-                    raise Stopped
-                monitor.scored(runs)
-
-            def one_round() -> list[Any]:
-                scheduler.run(seconds, interrupted, scored)
-                write.result()
-                return [scheduler.done, signals[:1]]
+                hosts.check()
+                saver.check()
+                return bool(hosts.signals)
 
             while True:
-                states = hosts.from_all(one_round)
-                done = all(finished for finished, _ in states)
-                signals[:] = [number for _, received in states for number in received] or signals
-                stopping = any(received for _, received in states)
-                saving = self._checkpoints is not None and (stopping or not done)
-                if saving or jax.process_count() > 1:
-                    pieces = self._exchange(scheduler if saving else None)
-                    if saving and self._checkpoints is not None and hosts.is_lead():
-                        write = writer.submit(self._checkpoints.write, *pieces)
-                    del pieces
-                if done or stopping:
-                    return write.result()
+                scheduler.run(seconds, interrupted, scored)
+                stopping = interrupted()
+                # A host that is done may have long to wait for the others.
+                if self._saves and (stopping or hosts.several or not scheduler.done):
+                    saver.save(FINISHED, self._newly_finished())
+                    saver.save(UNFINISHED, scheduler.unfinished(limit))
+                if stopping or scheduler.done:
+                    return saver.wait()
 
     def _blocks(self) -> list[Block]:
         """This process's unfinished runs, with those under way first."""
         resumed: list[Block] = []
         fresh: list[Block] = []
-        for workload, finished in zip(self._workloads, self.outputs.finished, strict=True):
-            share, wanted = hosts.share_of(len(finished)), ~finished
-            wanted[: share.start] = wanted[share.stop :] = False
-            saved = [piece.only(wanted[piece.rows]) for piece in self._resumed if piece.group == workload.group.number]
-            if any(len(piece.rows) for piece in saved):
-                rows, arrays = jax.tree.map(lambda *parts: np.concatenate(parts), *(piece[1:] for piece in saved))
-                resumed += resumed_blocks(workload, Piece(workload.group.number, rows, arrays))
-                wanted[rows] = False
-            fresh += fresh_blocks(workload, np.flatnonzero(wanted))
-        self._resumed = []
+        for workload, (finished, ticks) in zip(self._plan.workloads, self._standings, strict=True):
+            rows = _unfinished_share(finished)
+            resumed += resumed_blocks(workload, rows[ticks[rows] >= 0], ticks, self._saved_state)
+            fresh += fresh_blocks(workload, rows[ticks[rows] < 0])
         return resumed + fresh
 
-    def _exchange(self, scheduler: Scheduler | None) -> tuple[list[Piece], list[Piece]]:
-        """From all processes: what has finished since the last exchange, and the state of what is under way."""
-        mine = [self.outputs.piece(group, np.concatenate(rows)) for group, rows in self._unsaved.items()]
-        self._unsaved.clear()
-        messages = hosts.from_all(lambda: [_plain(mine), _plain(scheduler.unfinished() if scheduler else [])])
-        finished, unfinished = ([Piece(*parts) for message in messages for parts in message[kind]] for kind in (0, 1))
-        for piece in finished if len(messages) > 1 else ():
-            self.outputs.add(piece)
-        return finished, unfinished
+    def _saved_state(self, workload: Workload, rows: np.ndarray) -> Iterator[Piece]:
+        group = workload.group.number
+        for entry, part in self._hosts.ask(Keeper.parts_with, group, rows):
+            for fields in self._hosts.ask(Keeper.state_in, entry, part, group, rows):
+                yield migration.upgraded(Piece(*fields), workload.state_shapes)
+
+    def _newly_finished(self) -> Iterator[Piece]:
+        unsaved, self._unsaved = self._unsaved, defaultdict(list)
+        for group, rows in unsaved.items():
+            yield from (self.outputs.piece(group, some) for some in self._batches(group, np.concatenate(rows)))
+
+    def _share_outputs(self) -> None:
+        """The others send the first host what they trained, and then fetch all that they lack."""
+        groups = () if is_lead() else range(len(self._plan.workloads))
+        for group in groups:
+            for rows in self._batches(group, np.flatnonzero(self.outputs.finished[group])):
+                self._hosts.ask(Keeper.add_outputs, self.outputs.piece(group, rows))
+        self._hosts.from_all(None)
+        for group in groups:
+            for rows in self._batches(group, np.flatnonzero(~self.outputs.finished[group])):
+                self.outputs.add(Piece(*self._hosts.ask(Keeper.outputs_of, group, rows)))
+        self._hosts.from_all(None)
+
+    def _batches(self, group: int, rows: np.ndarray) -> Iterable[np.ndarray]:
+        """`rows`, so few at a time that their outputs make one piece."""
+        runs = max(1, self._plan.piece_bytes // self._plan.workloads[group].kept_bytes)
+        return (rows[first : first + runs] for first in range(0, len(rows), runs))
 
 
-def _plain(pieces: Any) -> list[list[Any]]:
-    return [list(piece) for piece in pieces]
+def _unfinished_share(finished: np.ndarray) -> np.ndarray:
+    share = share_of(len(finished))
+    return share.start + np.flatnonzero(~finished[share.start : share.stop])
 
 
 @contextlib.contextmanager
-def _deferred_signals(wanted: bool) -> Iterator[list[int]]:
+def _deferred_signals(received: list[int], wanted: bool) -> Iterator[None]:
     """Note Ctrl-C and SIGTERM, and deliver them on leaving, once the checkpoint is safe."""
-    received: list[int] = []
     numbers = (
         (signal.SIGINT, signal.SIGTERM) if wanted and threading.current_thread() is threading.main_thread() else ()
     )
     handled = [number for number in numbers if signal.getsignal(number) not in (None, signal.SIG_IGN)]
     before = {number: signal.signal(number, lambda number, _: received.append(number)) for number in handled}
     try:
-        yield received
+        yield
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 import references
+from gymnasium.envs.toy_text import FrozenLakeEnv
 from gymnasium.utils.env_checker import check_env
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
@@ -115,12 +116,56 @@ def test_imported_tables_have_the_values_of_gymnasiums_own(identifier):
 
 
 def test_gymnasium_environments_that_cannot_be_compiled_are_refused():
-    with pytest.raises(UsageError, match="no transition table"):
-        envs.make("gymnasium:CartPole-v1")
+    for identifier in ("CartPole-v1", "LunarLander-v3"):
+        with pytest.raises(UsageError, match="has no transition table"):
+            envs.make(f"gymnasium:{identifier}")
     with pytest.raises(UsageError, match="Did you mean"):
         envs.make("gymnasium:Taxo-v4")
     with pytest.raises(UsageError, match="TransformReward"):
         envs.from_gymnasium(gymnasium.wrappers.TransformReward(gymnasium.make("FrozenLake-v1"), abs))
+
+
+class Logged(FrozenLakeEnv):
+    def step(self, action):
+        return *super().step(action)[:4], {"action": action}
+
+
+class Charging(FrozenLakeEnv):
+    def step(self, action):
+        state, reward, *rest = super().step(action)
+        return state, reward - 0.1, *rest
+
+
+class RicherGoal(FrozenLakeEnv):
+    def step(self, action):
+        state, reward, *rest = super().step(action)
+        return state, 2 * reward, *rest
+
+
+class Steady(FrozenLakeEnv):
+    def step(self, action):
+        _, self.s, reward, terminated = self.P[self.s][action][:2][-1]
+        return self.s, reward, terminated, False, {}
+
+
+class StartsElsewhere(FrozenLakeEnv):
+    def reset(self, **options):
+        super().reset(**options)
+        self.s = 1
+        return 1, {}
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [(Charging, "step.*-0.1"), (RicherGoal, "step.*2.0"), (Steady, "0.333"), (StartsElsewhere, "reset")],
+)
+def test_a_subclass_that_departs_from_its_table_is_refused(kind, message):
+    with pytest.raises(UsageError, match=f"does not follow its table.*{message}"):
+        envs.from_gymnasium(kind(map_name="8x8"))
+
+
+def test_a_subclass_that_follows_its_table_is_read():
+    assert planning.solve(envs.from_gymnasium(Logged()), 1).start_value == pytest.approx(14 / 17)
 
 
 @pytest.mark.parametrize("name", ["frozen-lake", "maximization-bias", "cartpole", "acrobot", "mountain-car"])

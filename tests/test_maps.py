@@ -66,6 +66,10 @@ def test_spaces_at_the_edges_are_floor(tmp_path):
     assert read(tmp_path, "     \n S#  \n  #G \n     \n\n") == [".....", ".S#..", "..#G.", "....."]
 
 
+def test_a_space_after_a_closing_wall_is_nothing(tmp_path):
+    assert read(tmp_path, "#####\n#S  #\n###G# \n#####\n") == ["#####", "#S..#", "###G#", "#####"]
+
+
 def test_an_array_with_a_legend_a_start_and_a_goal():
     for dtype in (int, float, bool):
         grid = envs.gridworld(np.array([[0, 1], [0, 0]], dtype), {1: "wall", 0: "floor"}, start=(0, 0), goal=(1, 1))
@@ -94,6 +98,8 @@ def test_f_is_the_finish_only_by_a_legend(tmp_path):
         ("S..F\n", {}, "F=goal"),
         ("Title\n\nS..\n.?G\n", {}, r"'\?' at line 4, column 2"),
         ("S.Q.\n...G\n", {}, "'Q' at line 1, column 3"),
+        ("S*Q\n?QG\n", {}, r"'\*' at line 1.*'Q' at line 1.*'\?' at line 2.*\*=KIND,Q=KIND,\?=KIND"),
+        ("S#.\n  G\n#.. \n", {}, "ragged rows"),
         ("S.q..\n...G\n....\n", {}, "ragged rows: line 1"),
         ("S...\n..\n...G\n", {}, "ragged rows: line 2 has 2 cells where others have 4"),
         ("S..\n...\n\n..G\n", {}, "line 3 is empty"),

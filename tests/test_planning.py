@@ -1,3 +1,6 @@
+import contextlib
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
@@ -5,6 +8,7 @@ import references
 from numpy.testing import assert_allclose
 
 from rljax import MDP, UsageError, envs, planning
+from rljax.planning import problems
 
 INF = np.inf
 SOLVERS = [planning.value_iteration, planning.policy_iteration]
@@ -178,3 +182,26 @@ def test_the_three_dense_forms_agree():
 def test_bad_arrays_are_refused(change, message):
     with pytest.raises(UsageError, match=message):
         MDP.from_arrays(**{"transitions": [[[0.5, 0.5]], [[0, 1]]], "rewards": [[0], [0]], **change})
+
+
+@pytest.mark.parametrize("settings", [{}, {"step_reward": -1}])
+def test_at_discount_zero_only_the_next_reward_counts(settings):
+    policy = planning.solve(envs.gridworld(["S..G"], **settings), 0).policy
+    assert (policy[:3] > 0).tolist() == [[True] * 4, [True] * 4, [False, True, False, False]]
+
+
+def test_a_tpu_alone_gets_no_float64_and_no_ready_tables(monkeypatch):
+    made, make = [], problems._mdps
+
+    def watched(worlds):
+        made.append(make(worlds))
+        return made[-1]
+
+    watched.trace = make.trace
+    monkeypatch.setattr(problems, "_mdps", watched)
+    monkeypatch.setattr(problems, "_host_device", lambda: SimpleNamespace(platform="tpu"))
+    monkeypatch.setattr(jax, "default_device", contextlib.nullcontext)
+    assert planning.solve(envs.make("random-walk", length=9), 1).start_value == pytest.approx(0.5, abs=1e-14)
+    assert not made
+    assert planning.solve(envs.make("frozen-lake"), 1).start_value == pytest.approx(14 / 17, abs=1e-6)
+    assert {table.dtype.name for table in jax.tree.leaves(made)} == {"float32", "int32", "bool"}

@@ -2,6 +2,10 @@
 
 import itertools
 import os
+import re
+import warnings
+from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -9,7 +13,9 @@ import typer
 from rljax.errors import UsageError
 
 Legend = Annotated[str | None, typer.Option(help='What the symbols of a map mean, as "1=wall,0=floor,F=goal".')]
-Start = Annotated[str | None, typer.Option(metavar="ROW,COL", help="The start of a map, counted from 0.")]
+Start = Annotated[
+    str | None, typer.Option(metavar="ROW,COL|STATE", help="The start of a map, counted from 0, or a table's state.")
+]
 Goal = Annotated[str | None, typer.Option(metavar="ROW,COL", help="The goal of a map, counted from 0.")]
 Metric = Annotated[
     str | None,
@@ -17,7 +23,10 @@ Metric = Annotated[
         help="What ranks: a column, a curve or area:CURVE. Put min: or max: in front to choose the direction."
     ),
 ]
-ENV_HELP = "A name from `rljax list`, a map file, a folder of maps, gymnasium:ID or gymnax:ID."
+ENV_HELP = (
+    "A name from `rljax list`, a map file, a transition table as CSV, a folder of them, gymnasium:ID or gymnax:ID."
+)
+_CACHE_FAULT = re.compile(r"Error (reading|writing) persistent compilation cache entry for '([\w.-]*)")
 _WORDS = {"true": True, "false": False, "none": None}
 
 
@@ -50,7 +59,7 @@ def environments(
     """The environments that `--env` names. Options that shape one, such as env.size, are taken out of `settings`."""
     from rljax import envs
 
-    given = {"legend": legend, "start": _position("--start", start), "goal": _position("--goal", goal)}
+    given = {"legend": legend, "start": _position(start), "goal": _position(goal)}
     map_options = {name: value for name, value in given.items() if value is not None}
     paths = [name for name in names if name not in envs.BUILT_IN and not name.startswith(("gymnasium:", "gymnax:"))]
     if map_options and not paths:
@@ -60,6 +69,7 @@ def environments(
     shaping = {key for name in names for key in envs.layout_options(name) if f"env.{key}" in settings}
     shapes = {key: settings.pop(f"env.{key}") for key in sorted(shaping)}
     worlds: list[Any] = []
+    made: list[Any]
     for name in names:
         axes = {key: values for key, values in shapes.items() if key in envs.layout_options(name)}
         for values in itertools.product(*axes.values()):
@@ -75,19 +85,33 @@ def environments(
 
 
 def use_compilation_cache() -> None:
-    """Keep compiled programs between commands, in JAX's own directory if the user has set one."""
+    """Keep compiled programs between commands, in JAX's own directory if the user has set one.
+
+    A cache that cannot be read or written only costs time.
+    """
     import jax
     import platformdirs
 
+    own, show_warning = platformdirs.user_cache_dir("rljax"), warnings.showwarning
     if jax.config.jax_compilation_cache_dir is None:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("rljax"))
+        jax.config.update("jax_compilation_cache_dir", own)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES" not in os.environ:
+        # On a GPU, XLA keeps its own autotuning there, and fails the compilation if it cannot.
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+
+    def mend_or_show(message: Any, *details: Any) -> None:
+        if not (fault := _CACHE_FAULT.match(str(message))):
+            show_warning(message, *details)
+        elif fault[1] == "reading" and jax.config.jax_compilation_cache_dir == own:
+            with suppress(OSError):  # JAX never writes over an entry, even one that is cut short
+                for entry in Path(own).glob(f"{fault[2]}-*-cache"):
+                    entry.unlink()
+
+    warnings.showwarning = mend_or_show  # type: ignore[assignment]
 
 
-def _position(option: str, given: Any) -> tuple[int, int] | None:
-    if given is None:
-        return None
+def _position(given: Any) -> Any:
+    """ROW,COL as a pair. Anything else may be a table's state, and is left for the file's reader to judge."""
     parts = [value_of(part) for part in given.split(",")] if isinstance(given, str) else given
-    if not isinstance(parts, list) or [type(part) for part in parts] != [int, int]:
-        raise UsageError(f"cannot read {option} {given!r}; write it as ROW,COL, such as 0,3")
-    return parts[0], parts[1]
+    return tuple(parts) if isinstance(parts, list) and [type(part) for part in parts] == [int, int] else given

@@ -28,7 +28,7 @@ def list_all(
             print(f"  {each}: {_purpose(makers[each])}")
             print(textwrap.fill(" ".join(_settings(each)), 110, initial_indent=" " * 6, subsequent_indent=" " * 6))
         print()
-    print("--env also takes a map file, a folder of maps, gymnasium:ID and gymnax:ID.")
+    print("--env also takes a map file, a transition table as CSV, a folder of them, gymnasium:ID and gymnax:ID.")
     print("`rljax list NAME` explains the settings of one.")
 
 

@@ -9,11 +9,12 @@ from typing import Any
 from rljax.envs import classic
 from rljax.envs.acrobot import Acrobot
 from rljax.envs.cartpole import CartPole
+from rljax.envs.files import load_map, load_maps
 from rljax.envs.finite import FiniteEnv
 from rljax.envs.grids import Gridworld
 from rljax.envs.gymnasium_tables import from_gymnasium
 from rljax.envs.gymnax_adapter import from_gymnax
-from rljax.envs.maps import gridworld, load_map, load_maps
+from rljax.envs.maps import gridworld
 from rljax.envs.mazes import random_maze, random_mazes
 from rljax.envs.mountain_car import MountainCar
 from rljax.errors import UsageError, optional_package, unknown
@@ -66,7 +67,7 @@ BUILT_IN: dict[str, Callable[..., Env]] = {
 
 
 def make(name: str | os.PathLike[str], **settings: Any) -> Env:
-    """A built-in environment, a map file, "gymnasium:ID" or "gymnax:ID", with its settings checked."""
+    """A built-in environment, the file of a map or table, "gymnasium:ID" or "gymnax:ID", with its settings checked."""
     name = os.fspath(name)
     source, _, identifier = name.partition(":")
     if name in BUILT_IN:
@@ -77,7 +78,7 @@ def make(name: str | os.PathLike[str], **settings: Any) -> Env:
     if os.path.exists(name):
         return load_map(name, **settings)
     if Path(name).suffix or os.sep in name:
-        raise UsageError(f"there is no map file {name!r}; check the path")
+        raise UsageError(f"there is no map file or table {name!r}; check the path")
     raise unknown("environment", name, BUILT_IN)
 
 

@@ -32,7 +32,12 @@ class FiniteEnv(Env):
     @classmethod
     def from_mdp(cls, mdp: MDP, reward_noise: Any = None, name: str = "mdp", **settings: Any) -> Self:
         """`reward_noise` is one standard deviation, or one for each state and action."""
-        mdp = MDP.from_successors(mdp.next_state, mdp.probability, mdp.reward, mdp.terminated, mdp.start, mdp.legal)
+        if mdp.restarts:
+            raise UsageError(
+                "this MDP leaves its restarts unlisted, and only planners can take it; train in the world it came from"
+            )
+        tables = mdp.next_state, mdp.probability, mdp.reward, mdp.terminated, mdp.start, mdp.legal
+        mdp = MDP.from_successors(*tables, state_names=mdp.state_names, action_names=mdp.action_names)
         starts = np.flatnonzero(mdp.start).astype(np.int32)
         shares, shape = mdp.start[starts], (mdp.num_states, mdp.num_actions)
         if reward_noise is not None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from rljax.envs.finite import FiniteEnv
+from rljax.envs.gymnasium_checks import disagreement
 from rljax.errors import UsageError, optional_package
 from rljax.mdp import MDP
 
@@ -15,15 +16,17 @@ def from_gymnasium(env: Any, **settings: Any) -> FiniteEnv:
     if isinstance(env, str):
         try:
             env = gymnasium.make(env)
+        except gymnasium.error.DependencyNotInstalled:  # Box2D or MuJoCo: those with tables need nothing
+            raise _no_table(f"gymnasium:{env}") from None
         except (gymnasium.error.Error, ImportError) as error:
-            raise UsageError(f"Gymnasium cannot make {env!r}: {' '.join(str(error).split())}") from None
+            raise UsageError(
+                f"Gymnasium cannot make {env!r} (and only one with a transition table could be used): "
+                + " ".join(str(error).split())
+            ) from None
     core = env.unwrapped
     name, limits = f"gymnasium:{env.spec.id if env.spec else type(core).__name__}", []
     if not hasattr(core, "P") or not hasattr(core, "initial_state_distrib"):
-        raise UsageError(
-            f"{name} has no transition table (P and initial_state_distrib), and its Python step cannot be compiled; "
-            "use a built-in or gymnax:ID version of it"
-        )
+        raise _no_table(name)
     if getattr(core, "fickle_passenger", False):
         raise UsageError(f"{name}'s table leaves out its fickle passenger; make it with fickle_passenger=False")
     while env is not core:
@@ -35,4 +38,13 @@ def from_gymnasium(env: Any, **settings: Any) -> FiniteEnv:
             limits.append(env._max_episode_steps)
         env = env.env
     mdp = MDP.from_outcomes(core.P, core.initial_state_distrib)
+    if fault := disagreement(core, mdp):
+        raise UsageError(f"{name} does not follow its table: {fault}; make the change in P or initial_state_distrib")
     return FiniteEnv.from_mdp(mdp, name=name, **{"time_limit": min(limits, default=None), **settings})
+
+
+def _no_table(name: str) -> UsageError:
+    return UsageError(
+        f"{name} has no transition table (P and initial_state_distrib), and its Python step cannot be compiled; "
+        "use a built-in or gymnax:ID version of it"
+    )

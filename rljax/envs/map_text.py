@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rljax.envs.grids import FLOOR, START
 from rljax.envs.legend import Legend
 from rljax.errors import UsageError
 
@@ -65,7 +66,7 @@ def plain_rows(lines: list[str], legend: Legend) -> list[Row]:
     rows, filled = rows[heading[-1].line if heading else 0 :], filled[len(heading) :]
     if separator is None and _spaced_out(filled, legend):
         rows = [row._replace(cells=row.text.split()) for row in rows]
-    rows = _without_blank_rows(_without_stray_ends(rows))
+    rows = _without_blank_rows(_cut_at_closing_walls(_without_stray_ends(rows), legend))
     _check_margins(rows)
     for row in heading:
         _check_stated_size(row, len(rows), len(rows[-1].cells))
@@ -151,6 +152,17 @@ def _without_stray_ends(rows: list[Row]) -> list[Row]:
     trimmed = [row._replace(cells=_trimmed(row.cells)) for row in rows]
     even = len({len(row.cells) for row in trimmed if not row.blank}) == 1
     return trimmed if even and not _has_blanks(trimmed) else rows
+
+
+def _cut_at_closing_walls(rows: list[Row], legend: Legend) -> list[Row]:
+    """Drop blanks that make rows uneven, where they follow a cell that nobody walks through and so cannot matter."""
+    filled = [row for row in rows if not row.blank]
+    if len({len(row.cells) for row in filled}) == 1:
+        return rows
+    width = max(len(_trimmed(row.cells)) for row in filled)
+    if any(len(row.cells) > width and legend.kind(row.cells[width - 1]) in (FLOOR, START) for row in filled):
+        return rows
+    return [row if row.blank else row._replace(cells=row.cells[:width]) for row in rows]
 
 
 def _check_margins(rows: list[Row]) -> None:

@@ -1,21 +1,19 @@
-"""Gridworlds from rows of text, arrays, map files and folders of them."""
+"""Gridworlds from rows of text and from arrays."""
 
-import os
 import re
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rljax.envs import map_text
 from rljax.envs.grids import FLOOR, GOAL, START, WALL, Gridworld
-from rljax.envs.legend import MOVING_AI, Legend, LegendLike
+from rljax.envs.legend import KINDS, MOVING_AI, Legend, LegendLike
+from rljax.envs.table_text import HEADER
 from rljax.errors import UsageError
 
-MAX_FILE_BYTES = 2**26
-_NOT_MAPS = re.compile(r"\..*|(readme|licen[cs]e).*|.*\.(md|png|gif|jpe?g|json|scen)", re.IGNORECASE)
+_MOST_NAMED = 12  # unknown symbols
 Position = tuple[int, int] | None
 
 
@@ -42,28 +40,6 @@ def gridworld(
     return world
 
 
-def load_map(path: str | os.PathLike[str], **options: Any) -> Gridworld:
-    """A gridworld from a UTF-8 file of characters, CSV, TSV or MovingAI's format. `options` go to `gridworld`."""
-    path = Path(path)
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise UsageError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB; use a smaller map")
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    return gridworld(text, **{"name": path.name, **options})
-
-
-def load_maps(folder: str | os.PathLike[str], **options: Any) -> list[Gridworld]:
-    """Every map in `folder`, by name. Hidden files, pictures, scenarios and notes are passed over."""
-    paths = sorted(path for path in Path(folder).iterdir() if path.is_file() and not _NOT_MAPS.fullmatch(path.name))
-    if not paths:
-        raise UsageError(f"{folder} holds no map files")
-    return [load_map(path, **options) for path in paths]
-
-
 def read_cells(layout: Any, legend: LegendLike = None, start: Position = None, goal: Position = None) -> np.ndarray:
     """The `[height, width]` kinds of cell that a layout stands for."""
     symbols, lines, meanings = _symbols(layout, legend)
@@ -71,7 +47,7 @@ def read_cells(layout: Any, legend: LegendLike = None, start: Position = None, g
     kinds = [meanings.kind(symbol) for symbol in distinct.tolist()]
     if None in kinds:
         strange = np.array([kind is None for kind in kinds])
-        raise _unknown_symbol(symbols, strange[places], lines)
+        raise _unknown_symbols(symbols, strange[places], lines)
     cells = np.array(kinds, np.int8)[places]
     for kind, position, what in ((START, start, "start"), (GOAL, goal, "goal")):
         if position is not None:
@@ -98,18 +74,29 @@ def _symbols(layout: Any, legend: LegendLike) -> tuple[np.ndarray, Sequence[int]
     return symbols.astype(str) if symbols.dtype.kind in "OS" else symbols, range(1, len(symbols) + 1), meanings
 
 
-def _unknown_symbol(symbols: np.ndarray, strange: np.ndarray, lines: Sequence[int]) -> UsageError:
-    row, column = np.argwhere(strange)[0]
-    symbol = symbols[row, column].item()
-    place = f"{symbol!r} at line {lines[row]}, column {column + 1}"
-    if Legend("0=floor,1=wall", {}).kind(symbol) is not None:
-        return UsageError(f"{place}: maps use 0 and 1 both ways round; say which with --legend 1=wall,0=floor")
-    return UsageError(f"unknown symbol {place}; mend it, or give it a meaning, as in --legend {f'{symbol}=wall'!r}")
+def _unknown_symbols(symbols: np.ndarray, strange: np.ndarray, lines: Sequence[int]) -> UsageError:
+    firsts = np.flatnonzero(strange)[np.sort(np.unique(symbols[strange], return_index=True)[1])]
+    rows, columns = np.divmod(firsts[:_MOST_NAMED], symbols.shape[1])
+    named = symbols[rows, columns].tolist()
+    places = "; ".join(
+        f"{symbol!r} at line {lines[row]}, column {column + 1}"
+        for symbol, row, column in zip(named, rows, columns, strict=True)
+    )
+    places += f"; and {len(firsts) - len(named):,} more" * (len(firsts) > len(named))
+    if all(Legend("0=floor,1=wall", {}).kind(symbol) is not None for symbol in named):
+        return UsageError(f"{places}: maps use 0 and 1 both ways round; say which with --legend 1=wall,0=floor")
+    legend = ",".join(f"{symbol}=KIND" for symbol in named)
+    mend = f"mend or explain each, with --legend {legend!r}, where KIND is one of {', '.join(KINDS)}"
+    if symbols.shape[1] >= len(HEADER.split(",")) and any(len(str(symbol)) > 1 for symbol in named):
+        mend += f"; or, if it is a transition table, give it the header {HEADER}"
+    return UsageError(f"unknown symbol{'s' * (len(named) > 1)} {places}: {mend}")
 
 
 def _move(cells: np.ndarray, kind: int, position: Any, what: str) -> None:
     height, width = cells.shape
-    if np.shape(position) != (2,) or position[0] not in range(height) or position[1] not in range(width):
+    if np.shape(position) != (2,):
+        raise UsageError(f"cannot read --{what} {position!r}; write it as ROW,COL, such as 0,3")
+    if position[0] not in range(height) or position[1] not in range(width):
         raise UsageError(f"the {what} {position} is off the map; rows are 0 to {height - 1}, columns 0 to {width - 1}")
     row, column = map(int, position)
     if cells[row, column] == WALL:

@@ -39,8 +39,8 @@ def optimise(problems: Problems, progress: Progress) -> Optimum:
     floor = mdps.by_problem(np.minimum, across(np.maximum, repeated))[mdps.problem]
     v, size, rounds = _iterate(mdps, _first(heading, legal), distance, floor, progress)
     loss = _losses(mdps, v, size)
-    # Where values underflow, the best actions are those that head for a reward.
-    if (faint := (size < FAINT / _ROUNDING) & (distance < NEVER)).any():
+    # Where values underflow, the best actions are those that head for a reward. At discount 0, a 0 is exact.
+    if (faint := (size < FAINT / _ROUNDING) & (distance < NEVER) & (problems.discount > 0)[mdps.problem]).any():
         heading, distance = toward(mdps, loss == 0, problems.pays)
         loss[(faint & (distance < NEVER))[:, None] & ~heading & (loss == 0)] = LEAST_LOSS
     # A copy, since an answer is kept and what the original has cached is large.

@@ -28,7 +28,10 @@ class Problems(NamedTuple):
 
 
 def tables_of(worlds: Sequence[Any]) -> MDP:
-    """The tables of MDPs or finite worlds of one shape, made in float64, as NumPy arrays with a leading axis."""
+    """The tables of MDPs or finite worlds of one shape, made in float64, as NumPy arrays with a leading axis.
+
+    Where JAX is confined to a TPU, which has no float64, tables that must be computed are made in float32.
+    """
     first = worlds[0]
     if isinstance(first, MDP):
         return _stacked(worlds)
@@ -36,8 +39,12 @@ def tables_of(worlds: Sequence[Any]) -> MDP:
     size = max(1, min(_MOST_AT_ONCE, _BYTES_AT_ONCE // sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(first))))
     filled = [world.replace(name="") if world.name else world for world in worlds]
     filled += filled[-1:] * (-len(worlds) % size)
-    with jax.enable_x64(True), jax.default_device(_host_device()):
-        parts = [_mdps(_stacked(filled[i : i + size])) for i in range(0, len(filled), size)]
+    batches, device = [filled[i : i + size] for i in range(0, len(filled), size)], _host_device()
+    with jax.enable_x64(device.platform != "tpu"), jax.default_device(device):
+        if _mdps.trace(_stacked(batches[0])).jaxpr.eqns:
+            parts = [jax.device_get(_mdps(_stacked(batch))) for batch in batches]
+        else:  # tables that a world only has to hand over need no device
+            parts = [_stacked([world.mdp() for world in worlds])]
     if parts[0] is None:
         raise UsageError(f"{first.name or type(first).__name__} is not a finite MDP, so it has no exact solution")
     return jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(worlds)], *parts)

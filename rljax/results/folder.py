@@ -4,9 +4,11 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import shutil
+import sys
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,8 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from rljax.errors import UsageError
+from rljax.results.sameness import difference
+from rljax.results.versions import versions
 
 FORMAT_VERSION = 3
 RECORD, ARRAYS, RUNS, SUMMARY, CURVES, POLICIES, CHECKPOINTS = _OUR_NAMES = (
@@ -25,47 +29,48 @@ RECORD, ARRAYS, RUNS, SUMMARY, CURVES, POLICIES, CHECKPOINTS = _OUR_NAMES = (
     "policies.png",
     "checkpoints",
 )
+_CHECKPOINT = re.compile(r"\d{6,}-(un)?finished-[0-9a-f]{8}(-host.*)?")
+_SCRATCH = re.compile(r"partial(-host\d+|-old)?")
+Writers = Mapping[str, Callable[[Path], Any]]
 
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        if re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+:/", os.fspath(path)):  # `Path` makes one slash of a URL's two
+            raise UsageError(f"{path} is a URL, and results are kept only on a disk; give a local or mounted folder")
+        self.path = Path(os.path.expanduser(path))
         self.checkpoints = self.path / CHECKPOINTS
 
     @contextlib.contextmanager
     def claimed(self, specification: dict[str, Any]) -> Iterator[list[Any]]:
         """Lock the folder for one sweep. Gives its record, and the arrays if the sweep has finished."""
-        self._check_owner(specification)  # before the lock too, so that a refusal leaves no trace
+        record = self._check_owner(specification)  # before the lock too, so that a refusal leaves no trace
         with contextlib.ExitStack() as stack:
             with writing(self.path):
-                self.path.mkdir(parents=True, exist_ok=True)
-                try:
-                    stack.enter_context(FileLock(self.path / ".lock", timeout=0))
-                except Timeout:
-                    raise UsageError(
-                        f"another sweep is writing to {self.path}; wait for it, or use another folder"
-                    ) from None
+                self._lock(stack, only_to_read=bool(record and record["finished"]))
                 record = self._check_owner(specification)
-                if record is None or (not record["finished"] and record["format_version"] < FORMAT_VERSION):
-                    begun = record is not None and any(self.checkpoints.glob("*-*finished-*"))
-                    origin = {"begun_in_format": record["format_version"]} if record and begun else {}
-                    self._write_record({"specification": specification, **origin}, finished=False)
-                    record = self._record()
+                if record is None or not record["finished"]:
+                    record = self._begin(record, specification)
             yield self._read_checked(record) if record["finished"] else [record, None]
 
-    def finish(self, record: dict[str, Any], writers: Mapping[str, Callable[[Path], Any]]) -> None:
-        """Write the files, then the record that vouches for them. In a finished folder, only those that are missing."""
+    def finish(self, record: dict[str, Any], writers: Writers, changed: Collection[str] = ()) -> dict[str, Any]:
+        """Write the files, then the record that vouches for them, and give that record.
+
+        A finished folder gets only the files that have `changed`, and those that are missing if it can be written to.
+        """
         stored = self._record()
-        wanted = list(writers)
-        if stored["finished"]:
-            wanted = [name for name in wanted if name in stored["files"] and not (self.path / name).exists()]
-        with writing(self.path):
-            for name in wanted:
-                self._write(name, writers[name])
-            if wanted:
-                hashes = stored.get("files", {}) | {name: _hash(self.path / name) for name in wanted if name != ARRAYS}
-                self._write_record({**record, "files": hashes}, finished=True)
-            shutil.rmtree(self.checkpoints, ignore_errors=True)
+        if not stored["finished"]:
+            kept = {key: stored[key] for key in ("specification", "earlier_versions") if key in stored}
+            with writing(self.path):
+                self._store(stored, record | kept, writers)
+            self._remove_checkpoints(_CHECKPOINT, _SCRATCH)
+            return self._record()
+        missing = [name for name in stored["files"] if not (self.path / name).exists()]
+        if wanted := {name: writer for name, writer in writers.items() if name in (*changed, *missing)}:
+            with writing(self.path) if changed else contextlib.suppress(OSError):
+                self._store(stored, stored | {"arrays": record["arrays"]}, wanted)
+        self._remove_checkpoints(_CHECKPOINT)  # those that a crash left
+        return stored
 
     def read(self) -> list[Any]:
         """The record and the arrays of a finished sweep."""
@@ -83,6 +88,66 @@ class Folder:
             ) from None
         return [record, arrays]
 
+    def _lock(self, stack: contextlib.ExitStack, only_to_read: bool) -> None:
+        lock = self.path / ".lock"
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(lock, timeout=0))
+        except Timeout:
+            raise UsageError(
+                f"another sweep is writing to {self.path}; wait for it, or if none is running, delete the lock {lock}"
+            ) from None
+        except OSError:
+            if not only_to_read:
+                raise
+
+    def _begin(self, old: dict[str, Any] | None, specification: dict[str, Any]) -> dict[str, Any]:
+        """Record the sweep that is about to train, and what made the checkpoints that it carries on from."""
+        record: dict[str, Any] = {"specification": specification, "versions": versions()}
+        if old and (taken := [name for name in _OUR_NAMES[1:-1] if self._is_foreign(name, old)]):
+            raise UsageError(f"{self.path / taken[0]} is not from this sweep, which needs that name; move it away")
+        if old and self._checkpoints_like(_CHECKPOINT):
+            if is_older(old):
+                record["begun_in_format"] = old.get("begun_in_format", old["format_version"])
+            earlier = [*old.get("earlier_versions", ()), old.get("versions", {"jax": "not recorded"})]
+            if earlier := [each for i, each in enumerate(earlier) if each not in (versions(), *earlier[:i])]:
+                record["earlier_versions"] = earlier
+        if old and "files" in old:
+            record["files"] = old["files"]
+        if old != {"format_version": FORMAT_VERSION, **record, "finished": False}:
+            self._write_record(record, finished=False)
+        return self._record()
+
+    def _store(self, stored: dict[str, Any], record: dict[str, Any], writers: Writers) -> None:
+        """An unfinished record lists the files before they appear, so that after a crash they are known as ours."""
+        for name in (foreign := [name for name in writers if self._is_foreign(name, stored)]):
+            if name == ARRAYS:
+                raise UsageError(f"{self.path / name} is not from this sweep; move it away and run the same command")
+            print(f"{self.path / name} is not from this sweep, so it is left as it is.", file=sys.stderr)
+        with contextlib.ExitStack() as stack:
+            partials = {name: stack.enter_context(self._replacing(name)) for name in writers if name not in foreign}
+            for name, partial in partials.items():
+                writers[name](partial)
+            hashes = {name: _hash(partial) for name, partial in partials.items() if name != ARRAYS}
+            if not stored["finished"]:
+                self._write_record(stored | {"files": list(partials)}, finished=False)
+        self._write_record(record | {"files": (stored["files"] if stored["finished"] else {}) | hashes}, finished=True)
+
+    def _is_foreign(self, name: str, record: dict[str, Any]) -> bool:
+        ours = name in record.get("files", ()) or (name == ARRAYS and record["finished"])
+        return not ours and os.path.lexists(self.path / name)
+
+    def _checkpoints_like(self, *patterns: re.Pattern[str]) -> list[Path]:
+        return [path for path in self.checkpoints.glob("*") if any(each.fullmatch(path.name) for each in patterns)]
+
+    def _remove_checkpoints(self, *patterns: re.Pattern[str]) -> None:
+        ours = self._checkpoints_like(*patterns)
+        for path in ours:
+            shutil.rmtree(path, ignore_errors=True)
+        if ours or _SCRATCH in patterns:
+            with contextlib.suppress(OSError):  # it holds something of the user's
+                self.checkpoints.rmdir()
+
     def _read_checked(self, record: dict[str, Any]) -> list[Any]:
         for name, expected in record["files"].items():
             if (self.path / name).exists() and _hash(self.path / name) != expected:
@@ -95,9 +160,8 @@ class Folder:
                 raise UsageError(f"{self.path} already holds other results ({taken[0]}); use another folder")
             return None
         record = self._record()
-        stored = record["specification"]
-        if differing := [key for key in specification if json.dumps(specification[key]) != json.dumps(stored.get(key))]:
-            raise UsageError(f"{self.path} holds a different sweep (its {differing[0]} differ); use another folder")
+        if found := difference(record["specification"], specification):
+            raise UsageError(f"{self.path} holds a different sweep: {found}")
         return record
 
     def _record(self) -> dict[str, Any]:
@@ -119,12 +183,14 @@ class Folder:
             f"{json.dumps(key)}: {json.dumps(value)}"
             for key, value in {**record, "checksum": _checksum(record)}.items()
         )
-        self._write(RECORD, lambda path: path.write_text("{\n" + ",\n".join(lines) + "\n}\n"))
+        with self._replacing(RECORD) as partial:
+            partial.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
-    def _write(self, name: str, writer: Callable[[Path], Any]) -> None:
+    @contextlib.contextmanager
+    def _replacing(self, name: str) -> Iterator[Path]:
         partial = self.path / f".partial-{name}"
         try:
-            writer(partial)
+            yield partial
             flush_to_disk(partial)
             partial.replace(self.path / name)
         finally:

@@ -14,11 +14,11 @@ from rljax.errors import UsageError, unknown
 from rljax.keys import run_key
 from rljax.protocol import Agent
 from rljax.results import folder as files
-from rljax.results import summary, trained, windows
+from rljax.results import saving, summary, trained, windows
 from rljax.results.metrics import SCORES, Metric
+from rljax.results.sameness import as_trained
 from rljax.results.samples import Samples, pooled
 from rljax.results.table import ranked_table
-from rljax.results.text import write_csv
 from rljax.settings import checked, count
 
 _COLUMNS = (  # noqa: SIM905
@@ -59,7 +59,9 @@ class Result:
     @functools.cached_property
     def record(self) -> dict[str, Any]:
         """What `sweep.json` holds. Describing thousands of worlds takes a while, so it waits until it is wanted."""
-        return self._record | ({"specification": self._full_specification()} if self._full_specification else {})
+        if self._full_specification is None:
+            return self._record
+        return self._record | {"specification": as_trained(self._specification, self._full_specification())}
 
     @functools.cached_property
     def configs(self) -> pd.DataFrame:
@@ -204,30 +206,20 @@ class Result:
         return trained.rebuilt(settings, self.record["specification"]["envs"][env]["spec"], stored)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the tables, the plot and the arrays to a folder that holds no other results."""
-        folder = files.Folder(path)
-        with folder.claimed(self.record["specification"]):
-            self.write(folder)
+        """Write the tables, the plot and the arrays to a new folder, or added columns to this result's own."""
+        saving.save(self, files.Folder(path))
 
     def write(self, folder: files.Folder) -> None:
         """`save`, to a folder that has been claimed."""
-        from rljax.plots import curves, leaders, policies  # matplotlib is slow to import
+        saving.write(self, folder)
 
-        arrays = self._arrays | self._added_columns()
-        writers: dict[str, Callable[..., Any]] = {
-            files.ARRAYS: lambda path: np.savez(path, allow_pickle=False, **arrays),
-            files.RUNS: lambda path: write_csv(self.runs, path),
-            files.SUMMARY: lambda path: write_csv(self.summary(), path),
-            files.CURVES: lambda path: curves(self, path),
-        }
-        if leaders.can_draw(self):
-            writers[files.POLICIES] = lambda path: policies(self, path)
-        folder.finish({**self.record, "arrays": sorted(arrays)}, writers)
-
-    def _added_columns(self) -> dict[str, np.ndarray]:
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What `arrays.npz` holds, with the columns that were added to `runs`."""
         added = self.runs.drop(columns=[*self.configs, "seed", *_COLUMNS], errors="ignore")
         columns = {f"added.{name}": added[name].reindex(range(len(self.columns["steps"]))).to_numpy() for name in added}
-        return {name: array.astype(str) if array.dtype == object else array for name, array in columns.items()}
+        return self._arrays | {
+            name: each.astype(str) if each.dtype == object else each for name, each in columns.items()
+        }
 
     def _place(self, run: int) -> tuple[int, int]:
         """A run's configuration, and the position of its seed."""

@@ -19,6 +19,7 @@ SUITES = [
     "intervals",
     "scale",
     "kills",
+    "hosts",
     "learning",
     "device",
     "launches",

@@ -15,6 +15,9 @@ from numpy.testing import assert_array_equal
 
 import rljax
 from rljax import UsageError, agents, plots
+from rljax.engine import pieces, plans, tiling
+from rljax.engine.checkpoints import Checkpoints
+from rljax.engine.programs import Shape
 from rljax.results.folder import Folder
 
 STORED = Path(__file__).parent / "stored"
@@ -65,6 +68,7 @@ def unbroken(tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "sweep",
     [
@@ -140,6 +144,62 @@ def test_a_full_disk_loses_nothing(unbroken, tmp_path):
     assert runs_csv(tmp_path) == runs_csv(unbroken)
 
 
+def in_blocks_of(monkeypatch, tiles, width):
+    monkeypatch.setattr(tiling, "block_shape", lambda *_, **__: Shape(tiles, width))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("limit", [2000, 8000], ids=["less than a run", "a few runs"])
+def test_small_pieces_resume_in_other_blocks(unbroken, tmp_path, monkeypatch, limit):
+    sizes, add = [], Checkpoints.add
+    monkeypatch.setattr(plans, "_LEAST_PIECE_BYTES", limit)
+    monkeypatch.setattr(plans, "_MOST_PIECE_BYTES", limit)
+    monkeypatch.setattr(pieces, "_FEW_BYTES", 400)
+    monkeypatch.setattr(Checkpoints, "add", lambda *given: sizes.append(sum(x.nbytes for x in given[2])) or add(*given))
+    with monkeypatch.context() as first:
+        in_blocks_of(first, 1, 3)
+        interrupted(tmp_path, **TABULAR)
+    assert len(sizes) > 1 and max(sizes) <= 1.05 * limit
+    in_blocks_of(monkeypatch, 2, 2)
+    rljax.sweep(**TABULAR, out=tmp_path)
+    assert runs_csv(tmp_path) == runs_csv(unbroken)
+
+
+@pytest.mark.slow
+def test_runs_that_wait_for_memory_stay_saved(unbroken, tmp_path, monkeypatch, capsys):
+    in_blocks_of(monkeypatch, 1, 14)
+    interrupted(tmp_path, **TABULAR)
+    in_blocks_of(monkeypatch, 1, 2)
+    monkeypatch.setattr(tiling, "workers", lambda: 1)
+    interrupted(interrupted(tmp_path, **TABULAR), **TABULAR)
+    assert list(tmp_path.glob("checkpoints/000001-unfinished-*"))
+    rljax.sweep(**TABULAR, out=tmp_path)
+    assert capsys.readouterr().err.count("0 of 14 runs finished, 14 under way") == 3
+    assert runs_csv(tmp_path) == runs_csv(unbroken)
+
+
+def test_checkpoints_count_in_the_budget(tmp_path, monkeypatch):
+    budgets, fit = [], plans.Workload.fit
+    monkeypatch.setattr(plans.Workload, "fit", lambda *given: budgets.append(given[2]) or fit(*given))
+    rljax.sweep(**TABULAR, out=tmp_path, max_memory="4GiB")
+    assert set(budgets) == {2**32 - 2**28}
+
+
+def test_a_lost_part_is_refused(tmp_path):
+    shutil.rmtree(next(interrupted(tmp_path, **TABULAR).glob("checkpoints/*-unfinished-*/0")))
+    with pytest.raises(UsageError, match="is damaged"):
+        rljax.sweep(**TABULAR, out=tmp_path)
+
+
+def test_a_checkpoint_removes_only_what_it_replaces(tmp_path, monkeypatch):
+    monkeypatch.setattr(tiling, "workers", lambda: 1)
+    checkpoints = interrupted(tmp_path, **TABULAR) / "checkpoints"
+    for name in ("partial", "partial-host3", "partial-notes", "mine"):
+        (checkpoints / name / "0").mkdir(parents=True)
+    interrupted(tmp_path, **TABULAR)
+    assert {path.name[:17] for path in checkpoints.iterdir()} == {"000002-unfinished", "partial-notes", "mine"}
+
+
 def started(out, *options, **variables):
     command = [*COMMAND, "--out", str(out), *options]
     return subprocess.Popen(
@@ -147,6 +207,7 @@ def started(out, *options, **variables):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_killed_command_carries_on(unbroken, tmp_path, number):
     process = started(tmp_path)
@@ -159,6 +220,7 @@ def test_a_killed_command_carries_on(unbroken, tmp_path, number):
     assert runs_csv(tmp_path) == runs_csv(unbroken)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes_on_three_devices(unbroken, tmp_path):
     process = started(interrupted(tmp_path, **TABULAR), JAX_NUM_CPU_DEVICES="3", **CPU)
     errors = process.communicate(timeout=200)[1]
@@ -167,6 +229,7 @@ def test_a_checkpoint_resumes_on_three_devices(unbroken, tmp_path):
     assert runs_csv(tmp_path) == runs_csv(unbroken)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes_on_two_hosts(unbroken, tmp_path):
     interrupted(tmp_path, **TABULAR)
     with socket.socket() as probe:
@@ -201,6 +264,7 @@ def test_stored_results_open_whole(name, runs):
     assert all(np.isfinite(result.agent(run).values(3)).all() for run in written.index)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_stored_in_format_1_carries_on(tmp_path, capsys):
     sweep = {"env": "lecture-grid", "agent": ["sarsa", SMALL_DQN], "steps": 3000, "points": 10}
     result = rljax.sweep(**sweep, out=shutil.copytree(STORED / "v1-unfinished", tmp_path / "out"))
@@ -210,6 +274,7 @@ def test_a_checkpoint_stored_in_format_1_carries_on(tmp_path, capsys):
     assert result.runs["mean_return"][0] == expected["mean_return"]["sarsa"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["v1-unfinished-traces", "v2-unfinished-traces"])
 def test_stored_traces_and_windows_carry_on(name, tmp_path, capsys):
     """The steps are so small that nothing learned before the checkpoint is forgotten."""

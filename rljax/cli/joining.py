@@ -9,6 +9,7 @@ from typing import Any
 from rljax.errors import UsageError
 
 _VISIBLE_GPUS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
+_ERRORS_ONLY = 2
 
 
 @contextlib.contextmanager
@@ -24,10 +25,11 @@ def joined(detect: bool, coordinator: str | None, num_processes: int | None, pro
 
     from rljax.engine import hosts
 
-    with hosts.together():
+    with hosts.together() as everyone:
         # JAX's client aborts its process when the coordinator goes, and only Orbax, on the first host, still needs it.
         if not hosts.is_lead() and distributed.global_state.service is None:
             jax.distributed.shutdown()
+        everyone.from_all(None)
         yield
 
 
@@ -52,7 +54,8 @@ def initialize(detect: bool, coordinator: str | None, num_processes: int | None,
         name: value for name, value in jax.config.values.items() if re.fullmatch(r"jax_\w+_visible_devices", name)
     }
     try:
-        jax.distributed.initialize(coordinator, num_processes, process_id, **options)
+        with _without_warnings():
+            jax.distributed.initialize(coordinator, num_processes, process_id, **options)
     except ValueError as error:
         raise UsageError(
             f"no cluster was detected ({error}); give --coordinator, --num-processes, --process-id"
@@ -61,6 +64,19 @@ def initialize(detect: bool, coordinator: str | None, num_processes: int | None,
     if not os.environ.get("JAX_LOCAL_DEVICE_IDS"):
         for name, before in chosen.items():
             jax.config.update(name, gpus_of_task(os.environ) if before == "all" else before)
+
+
+@contextlib.contextmanager
+def _without_warnings() -> Iterator[None]:
+    """XLA warns of hosts that may leave, which is nothing that a user can act on."""
+    from jaxlib import utils
+
+    level = int(os.environ.get("TF_CPP_MIN_LOG_LEVEL", 1))
+    utils.absl_set_min_log_level(max(level, _ERRORS_ONLY))
+    try:
+        yield
+    finally:
+        utils.absl_set_min_log_level(level)
 
 
 def gpus_of_task(variables: Mapping[str, str]) -> str:

@@ -1,3 +1,4 @@
+import ast
 import dataclasses
 import errno
 import json
@@ -181,6 +182,15 @@ def test_a_new_release_may_trace_the_same_source_otherwise(described):
     assert difference(before, after) is None
 
 
+def test_a_notebook_gives_the_same_source_as_a_script(described, monkeypatch):
+    script, cell = described(LEARNER, traced=False), {"__name__": "__main__"}
+    monkeypatch.setitem(linecache.cache, "<cell>", (len(LEARNER), None, LEARNER.splitlines(keepends=True), "<cell>"))
+    for statement in ast.parse(LEARNER).body:
+        exec(compile(ast.Module([statement], []), "<cell>", "exec"), cell)
+    [entry] = specification(cell["env"], cell["agent"])["code"]["agents"]
+    assert entry["source"] == script["code"]["agents"][0]["source"]
+
+
 def test_a_file_edited_after_it_was_loaded_does_not_pass_for_the_edit(described, tmp_path):
     edited, path, script = LEARNER.replace("0.25", "0.75"), tmp_path / "stale.py", {"__name__": "stale"}
     after = described(edited, traced=False)
@@ -192,9 +202,13 @@ def test_a_file_edited_after_it_was_loaded_does_not_pass_for_the_edit(described,
 
 def test_patches_of_rljax_are_own_code(monkeypatch):
     before, update, error = specification("lecture-grid", "q-learning"), agents.QLearning.update, td.q_learning_error
-    assert before["code"] == {"agents": [], "envs": [], "patches": {}}
+    built_in = make_design(list(envs.BUILT_IN), "dqn", None, None, 1, OPTIONS)
+    built_in = dataclasses.replace(built_in, agents=list(map(agents.make, agents.BUILT_IN)))
+    assert records.outline(built_in)["code"] == {"agents": [], "envs": [], "patches": {}}
     with monkeypatch.context() as patch:
         patch.setattr(agents.QLearning, "update", lambda self, key, state, t, step: update(self, key, state, t, 0))
+        assert "update" in difference(before, specification("lecture-grid", "q-learning"))
+        patch.setattr(agents.QLearning, "update", agents.ExpectedSarsa.update)
         assert "update" in difference(before, specification("lecture-grid", "q-learning"))
     monkeypatch.setattr(td, "q_learning_error", lambda *given: 2 * error(*given))
     assert "td.q_learning_error" in difference(before, specification("lecture-grid", "q-learning"))
@@ -263,6 +277,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
 
 
+@pytest.mark.slow
 def test_code_changed_after_training_is_not_saved_as_what_was_trained(tmp_path):
     gain = [1.0]
 

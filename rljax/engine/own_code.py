@@ -55,7 +55,7 @@ def is_built_in(cls: type) -> bool:
 
 def _entries(subjects: list[Any]) -> list[dict[str, Any]]:
     classes = {cls: _OfClass(cls) for cls in dict.fromkeys(map(type, subjects))}
-    alike = defaultdict(list)
+    alike: dict[tuple[Any, ...], list[int]] = defaultdict(list)
     for variant, subject in enumerate(subjects):
         found = classes[type(subject)]
         held = found.held_by(subject)

@@ -84,9 +84,9 @@ def _env(env: Env) -> dict[str, Any]:
     return _settings(env) | {"spec": spec, **layout, "digest": digest(_inherited(env))}
 
 
-def _settings(subject: Env | Agent) -> dict[str, Any]:
+def _settings(subject: Any) -> dict[str, Any]:
     """Its settings, the `fields` that a user's class adds, and which of both are `changed` from their defaults."""
-    settings, added = declared(subject), _fields(type(subject))[1]
+    settings, added = declared(subject), _fields(subject.__class__)[1]
     described = {"name": name_of(subject), "settings": {name: _described(getattr(subject, name)) for name in settings}}
     if added:
         values = {f.name: getattr(subject, f.name) for f in added}
@@ -96,9 +96,9 @@ def _settings(subject: Env | Agent) -> dict[str, Any]:
     return described | {"changed": [f.name for f in (*settings.values(), *added) if not _at_default(subject, f)]}
 
 
-def _inherited(subject: Env | Agent) -> dict[str, Any]:
+def _inherited(subject: Any) -> dict[str, Any]:
     """The other fields of its built-in class, where they are not at that class's defaults."""
-    values = ((field, getattr(subject, field.name)) for field in _fields(type(subject))[0])
+    values = ((field, getattr(subject, field.name)) for field in _fields(subject.__class__)[0])
     return {field.name: _described(value) for field, value in values if value is not field.default}
 
 
@@ -122,7 +122,7 @@ def _described(value: Any) -> Any:
 
 def _numbers_in(value: Any) -> dict[str, Any]:
     """Of a field that holds code. Its arrays are inputs to the traced programs, which therefore do not show them."""
-    return {"code with": describe([leaf for leaf in jax.tree.leaves(value) if is_data(leaf)])}
+    return {"code with": describe([leaf for leaf in jax.tree.leaves(value) if is_data(leaf) and np.ndim(leaf)])}
 
 
 def _at_default(subject: Any, field: Any) -> bool:

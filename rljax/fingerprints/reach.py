@@ -53,7 +53,11 @@ class Reach:
             name: member
             for name, member in vars(cls).items()
             if name not in fields
-            and (self.is_written(member) or (own and name not in _GENERATED and not _is_special(name)))
+            and (
+                self.is_written(member)
+                or _is_borrowed(member, cls)
+                or (own and name not in _GENERATED and not _is_special(name))
+            )
         }
 
     def is_own(self, value: Any) -> bool:
@@ -133,8 +137,8 @@ class Reach:
                 found = importlib.import_module(module, function.__globals__.get("__package__"))
                 __import__(found.__name__, fromlist=names)
                 read += [[name, self._follow(found, [name])] for name in names] or [[module, self(found)]]
-        attributes = self._by_name({name: value for name, value in vars(function).items() if name != "__signature__"})
-        return [syntax.text_of(code), self(function.__defaults__), self(function.__kwdefaults__), read, attributes]
+        extras = self._by_name({name: value for name, value in vars(function).items() if name != "__signature__"})
+        return [syntax.text_of(code), self(function.__defaults__), self(function.__kwdefaults__), read, extras]
 
     def _follow(self, value: Any, attributes: list[str]) -> Any:
         """Of a module, only what is read counts. A library's is known by the name that the user calls it."""
@@ -158,9 +162,7 @@ class Reach:
             return [self(type(value)), value.name]
         kind = self(type(value))
         if dataclasses.is_dataclass(value):
-            state = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-            state |= getattr(value, "__dict__", {})
-            return [kind, self._by_name({name: item for name, item in state.items() if name not in _GENERATED})]
+            return [kind, self._by_name(self._state(value))]
         if isinstance(value, Mapping):
             items = [] if "environ" in type(value).__name__.lower() else value.items()
             extras = [self(getattr(value, name, None)) for name in ("default_factory", "__dict__") if items]
@@ -173,6 +175,19 @@ class Reach:
             self.unseen.add(type(value).__name__)
             return kind
 
+    def _state(self, instance: Any) -> dict[str, Any]:
+        """A library's dataclass may gain fields, so those at their defaults are left out."""
+        fields = dataclasses.fields(instance)
+        state = {field.name: getattr(instance, field.name, None) for field in fields} | getattr(
+            instance, "__dict__", {}
+        )
+        if not self.is_own(type(instance)):
+            for field in fields:
+                value = state[field.name]
+                if value is field.default or (type(value) in PLAIN and repr(value) == repr(field.default)):
+                    del state[field.name]
+        return {name: value for name, value in state.items() if name not in _GENERATED}
+
     def _made_by_library(self, function: Any) -> Any:
         """An optimiser, a schedule or a transformed function: what it was made from, but not how it is built."""
         held = getattr(function, "__dict__", {}) | (closed_over(function) if isinstance(function, FunctionType) else {})
@@ -180,10 +195,20 @@ class Reach:
         wrapped = _attribute(function, "__wrapped__")
         if wrapped is None:
             return [libraries.package_of(libraries.module_of(function)), function.__qualname__, self._by_name(held)]
-        kept = (item for _, item in sorted(held.items()) if item is not wrapped)
+        kept = (
+            item for _, item in sorted(held.items()) if item is not wrapped and not (type(item) is tuple and not item)
+        )
         kept = (item for item in kept if (is_data(item) and not isinstance(item, str)) or self.is_written(item))
         wrapper = function.__code__.co_name if isinstance(function, FunctionType) else None
         return [wrapper, self(wrapped), [*map(self, kept)]]
+
+
+def _is_borrowed(member: Any, cls: type) -> bool:
+    """Whether it is one of rljax's methods, put into another class."""
+    ours = isinstance(member, FunctionType) and libraries.module_of(member).startswith("rljax.")
+    return (
+        ours and member.__qualname__.rpartition(".")[0] not in ("", cls.__qualname__) and "<" not in member.__qualname__
+    )
 
 
 def _is_special(name: str) -> bool:
@@ -193,6 +218,6 @@ def _is_special(name: str) -> bool:
 def _attribute(value: Any, name: str) -> Any:
     """Without waking a `__getattr__`, which may answer to any name."""
     try:
-        return type(value).__getattribute__(value, name)
+        return object.__getattribute__(value, name)
     except AttributeError:
         return None

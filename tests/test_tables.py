@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 import tracemalloc
 
 import jax
@@ -75,6 +76,7 @@ def test_a_reward_of_minus_infinity_forbids_its_action():
     ("make", "message"),
     [
         (lambda: MDP.from_arrays(FOREST, FOREST_REWARDS), "pass by_action=True"),
+        (lambda: MDP.from_arrays(CHAIN, np.ones(4), terminal=[0, 0, 1]), r"terminal must have shape \(4,\)"),
         (lambda: MDP.from_arrays(CHAIN, [0, 0, 0, 1]), "never paid"),
         (lambda: MDP.from_arrays([[[0.5, 0.49]], [[0, 1]]], [0, 0]), "sum to 0.99"),
         (lambda: MDP.from_arrays([sparse.eye_array(2), sparse.eye_array(3)], [0, 0]), "of one size"),
@@ -101,6 +103,16 @@ def test_sparse_matrices_stay_sparse():
     tracemalloc.stop()
     assert peak < 2**26
     assert value(mdp) == pytest.approx(10)
+
+
+def test_a_state_that_all_lead_back_to_does_not_slow_the_solver():
+    size = 100_000
+    to_first = sparse.csr_array((np.ones(size), (np.arange(size), np.zeros(size, int))), shape=(size, size))
+    onward = sparse.eye_array(size, k=1) + sparse.coo_array(([1.0], ([size - 1], [size - 1])))
+    forest = MDP.from_arrays([0.1 * to_first + 0.9 * onward, to_first], np.outer(np.arange(size) > 0, [0, 1]))
+    began = time.process_time()
+    assert value(forest) == pytest.approx(0.81 / (1 - 0.09 - 0.729))  # wait once, then cut
+    assert time.process_time() - began < 3
 
 
 def test_one_wide_row_is_refused_before_it_fills_the_memory():

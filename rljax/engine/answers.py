@@ -20,7 +20,7 @@ from rljax.planning.problems import policy_at, pose, tables_of
 from rljax.planning.sparse import HUB, Progress, unwatched
 from rljax.protocol import NO_TIME_LIMIT, Env
 
-_CHUNK_OUTCOMES = 2**21  # enough to hide NumPy's overhead, and few enough that no call is long
+_CHUNK_OUTCOMES = 3 * 2**19  # enough to hide NumPy's overhead, and few enough to stay near the cache
 
 
 class Answer(NamedTuple):

@@ -38,7 +38,14 @@ def from_gymnasium(env: Any, **settings: Any) -> FiniteEnv:
             limits.append(env._max_episode_steps)
         env = env.env
     mdp = MDP.from_outcomes(core.P, core.initial_state_distrib)
-    if fault := disagreement(core, mdp):
+    try:
+        fault = disagreement(core, mdp)
+    except Exception as error:  # whatever the user's own code raises
+        raise UsageError(
+            f"{name} cannot be played to check it against its table ({error!r}); mend its step or reset, or use "
+            "envs.from_mdp(MDP.from_outcomes(env.P, env.initial_state_distrib))"
+        ) from error
+    if fault:
         raise UsageError(f"{name} does not follow its table: {fault}; make the change in P or initial_state_distrib")
     return FiniteEnv.from_mdp(mdp, name=name, **{"time_limit": min(limits, default=None), **settings})
 

@@ -96,7 +96,11 @@ def _sparse_rewards(matrices: list[Any], next_state: np.ndarray) -> np.ndarray:
 
 def _check_paid(rewards: np.ndarray, ends: np.ndarray, names: Names) -> None:
     """A state pays when it is left, and an end never is. Books differ on when an end's own reward comes."""
-    if rewards.ndim == 1 and (unpaid := ends & (rewards != 0)).any() and (rewards != rewards[0]).any():
+    if (
+        rewards.ndim == 1
+        and (unpaid := ends & (rewards != 0) & np.isfinite(rewards)).any()
+        and (rewards != rewards[0]).any()
+    ):
         raise UsageError(
             f"state {shown(names, int(unpaid.argmax()))} ends the episode, so it is never left and its reward is never "
             "paid; to pay rewards on entering a state, pass rewards[None, None, :], or else lead it to a further end"

@@ -76,10 +76,12 @@ def start_probabilities(start: Any, names: Names, count: int) -> np.ndarray:
 
 def terminal_flags(terminal: Any, names: Names, count: int) -> np.ndarray:
     """From some states, or from a flag for each: True and False, or 1 and 0."""
+    terminal = () if terminal is None else terminal
     is_one = isinstance(terminal, tuple) and terminal in (names or ())
     listed = [terminal] if is_one or isinstance(terminal, str) or not np.iterable(terminal) else list(terminal)
     array = np.asarray(listed if all(np.ndim(each) == 0 for each in listed) else [])
-    # As a list of states, a 0 or 1 for each state would repeat itself, or leave no state to play in.
-    if array.dtype == bool or (len(array) == count > 1 and array.dtype.kind in "iuf" and np.isin(array, (0, 1)).all()):
+    # As a list of states, so many 0s and 1s would repeat themselves, or leave no state to play in.
+    is_binary = array.dtype.kind in "iuf" and np.isin(array, (0, 1)).all()
+    if array.dtype == bool or (is_binary and (len(array) == count > 1 or (len(array) > 2 and np.ptp(array) > 0))):
         return fitted("terminal", array if np.iterable(terminal) else terminal, (count,)) != 0
     return np.isin(np.arange(count), picked("terminal", listed, names, count))

@@ -66,10 +66,10 @@ def _solver(chains: SparseMDPs, progress: Progress) -> tuple[Solver, np.ndarray]
         own = slice(*chains.firsts[problem : problem + 2])
         block = system[own, own]
         blur[problem] = _ITERATIVE_BLUR * _fills_in(block)
-        solver = _iterative(block, progress) if blur[problem] else _factorised(block, _LEAST_FILL, progress)
-        parts.append((own, solver))
+        parts.append((own, _iterative(block, progress) if blur[problem] else _direct(block, progress)))
     if (narrow := ~np.isin(chains.problem, wide)).any():
-        parts.append((narrow, _factorised(system[narrow][:, narrow] if len(wide) else system, _AS_GIVEN, progress)))
+        factors = _factors(system[narrow][:, narrow] if len(wide) else system, _AS_GIVEN, progress)
+        parts.append((narrow, lambda reward: factors.solve(reward, "T")))
 
     def solve(reward: np.ndarray) -> np.ndarray:
         v = np.empty_like(reward)
@@ -81,21 +81,40 @@ def _solver(chains: SparseMDPs, progress: Progress) -> tuple[Solver, np.ndarray]
     return solve, blur
 
 
-def _factorised(system: csr_array, ordering: str, progress: Progress) -> Solver:
+def _direct(system: csr_array, progress: Progress) -> Solver:
+    """LU factors in an order of little fill. Crowded states go last, as ordering them takes the square of the time."""
+    ordinary = _links(system)[1]
+    if ordinary.all():
+        factors = _factors(system, _LEAST_FILL, progress)
+        return lambda reward: factors.solve(reward, "T")
+    rank = np.arange(len(ordinary)) + len(ordinary)
+    if ordinary.any():
+        rank[ordinary] = _factors(system[ordinary][:, ordinary], _LEAST_FILL, progress).perm_c
+    order = np.argsort(rank)
+    factors, back = _factors(system[order][:, order], _AS_GIVEN, progress), np.argsort(order)
+    return lambda reward: factors.solve(reward[order], "T")[back]
+
+
+def _links(system: csr_array) -> tuple[csr_array, np.ndarray]:
+    """Which states touch, and flags of the ordinary ones. The rest are crowded, as a start that all return to is."""
+    links = (system != 0) + (system.T != 0)
+    return links, np.diff(links.indptr) <= 10 * np.sqrt(system.shape[0])
+
+
+def _factors(system: csr_array, ordering: str, progress: Progress) -> linalg.SuperLU:
     # The diagonal dominates, so no pivoting is needed. The transpose is in the layout that SuperLU takes.
     factorise = functools.partial(
         linalg.splu, system.T, ordering, 0, relax=1, panel_size=1, options={"SymmetricMode": True, "Equil": False}
     )
     progress(0)
-    factors = factorise() if system.shape[0] <= _QUICK[ordering] else _while_reporting(factorise, progress)
-    return lambda reward: factors.solve(reward, "T")
+    return factorise() if system.shape[0] <= _QUICK[ordering] else _while_reporting(factorise, progress)
 
 
 def _iterative(system: csr_array, progress: Progress) -> Solver:
     """BiCGSTAB, which is quick on just those chains whose factors are dense: the ones that mix well."""
     diagonal = system.diagonal()
     scaled = diags_array(1 / diagonal) @ system
-    factorised = functools.cache(lambda: _factorised(system, _LEAST_FILL, progress))
+    factorised = functools.cache(lambda: _direct(system, progress))
 
     def solve(reward: np.ndarray) -> np.ndarray:
         scale = np.abs(reward / diagonal).max() or 1.0  # the method's own tests of breakdown are absolute
@@ -117,8 +136,7 @@ def _fills_in(system: csr_array) -> bool:
     size = system.shape[0]
     if size <= 2 * _SMALL_CORE:
         return False
-    links = (system != 0) + (system.T != 0)
-    ordinary = np.diff(links.indptr) <= 10 * np.sqrt(size)  # the rest, such as a start, are eliminated last
+    links, ordinary = _links(system)
     if np.count_nonzero(~ordinary) > _SMALL_CORE:
         return True
     links = links[ordinary][:, ordinary]

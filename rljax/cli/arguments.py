@@ -63,7 +63,9 @@ def environments(
     map_options = {name: value for name, value in given.items() if value is not None}
     paths = [name for name in names if name not in envs.BUILT_IN and not name.startswith(("gymnasium:", "gymnax:"))]
     if map_options and not paths:
-        raise UsageError(f"--{next(iter(map_options))} is for map files, and no --env names one")
+        option = next(iter(map_options))
+        use = "map files (as ROW,COL) and tables (as a state)" if option == "start" else "map files"
+        raise UsageError(f"--{option} is for {use}, and no --env names one")
     if mazes is not None and "random-maze" not in names:
         raise UsageError("--mazes goes with --env random-maze")
     shaping = {key for name in names for key in envs.layout_options(name) if f"env.{key}" in settings}

@@ -169,5 +169,5 @@ def _solve(workloads: list[Workload], pool: ThreadPoolExecutor, hosts: Hosts, sh
 
 def _same_config() -> Callable[[], Any]:
     """JAX's `with` settings hold in one thread only, so each worker takes on the caller's precision."""
-    x64 = jax.enable_x64.value
-    return lambda: jax.enable_x64(x64).__enter__()
+    values = [(setting, setting.value) for setting in (jax.enable_x64, jax.default_matmul_precision)]
+    return lambda: [setting(value).__enter__() for setting, value in values]

@@ -4,8 +4,9 @@ import math
 import re
 from typing import NamedTuple
 
-from rljax.engine import design, groups, programs
-from rljax.engine.workloads import Workload
+from rljax.engine.execute import programs
+from rljax.engine.execute.workloads import Workload
+from rljax.engine.plan import design, groups
 
 _LAUNCH = re.compile(r" (?:fusion|copy|custom-call|scatter|conditional)\(")
 _CALLEES = re.compile(r"(?:body|to_apply|true_computation|false_computation)=%?[\w.\-]+|branch_computations=\{.*?\}")
@@ -63,4 +64,4 @@ def advance_program(env, agent, runs, memory):
     options = design.Options(50_000, None, None, False, False, 0, False)
     workload = Workload(groups.make_groups(design.make_design(env, agent, None, None, runs, options))[0], options)
     workload.fit(runs, memory)
-    return programs.traced(workload.layout, workload.shape, "advance")
+    return programs.traced(workload.layout, workload.shape, "advance", workload.why_xla is None)

@@ -15,12 +15,14 @@ from bench.baselines.worlds import tables_of
 from bench.compiled import advance_program, step_loop
 from bench.report import Side, installed
 from bench.tabular import sweep_side
-from rljax import agents, batching, envs, planning
-from rljax.engine import hardware
+from rljax import agents, envs, planning
+from rljax.compiler import device
+from rljax.compiler.xla.hints import compiler_options
+from rljax.compiler.xla.loops import BURST
 
 TABULAR_UPDATES = {"cpu": 2**28}.get(jax.default_backend(), 2**35)
 DQN_UPDATES = {"cpu": 2**17}.get(jax.default_backend(), 2**21)
-ON_ACCELERATOR = not batching.on_cpu()
+ON_ACCELERATOR = not device.on_cpu()
 ROUND = 2000 if ON_ACCELERATOR else 200  # steps that make whole windows, and there whole bursts
 
 
@@ -53,9 +55,9 @@ def checks(report):
 
 
 def launches_per_step(env, agent, runs):
-    program = advance_program(env, agent, runs, hardware.device_memory(0))
-    loop = step_loop(program.lower().compile(hardware.compiler_options()).as_text())
-    return loop.launches * (loop.trips / batching.BURST if batching.on_gpu() else 1)
+    program = advance_program(env, agent, runs, device.device_memory(0))
+    loop = step_loop(program.lower().compile(compiler_options()).as_text())
+    return loop.launches * (loop.trips / BURST if device.on_gpu() else 1)
 
 
 def tabular(report):

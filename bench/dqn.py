@@ -7,8 +7,8 @@ import rljax
 from bench.baselines import dqn_peers as peers
 from bench.report import Side, installed
 from rljax import agents
-from rljax.batching import on_cpu
-from rljax.engine.hardware import cores
+from rljax.base.machine import cores
+from rljax.compiler.device import on_cpu
 
 AGENT = agents.DQN(
     hidden=(64, 64),

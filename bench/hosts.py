@@ -13,13 +13,13 @@ import time
 from pathlib import Path
 
 import rljax
+from rljax.base.trees import byte_size
 from rljax.cli.joining import joined
-from rljax.engine import tiling
-from rljax.engine.design import Options, make_design
-from rljax.engine.groups import make_groups
-from rljax.engine.programs import Shape
-from rljax.engine.workloads import Workload
-from rljax.trees import byte_size
+from rljax.engine.execute import shapes
+from rljax.engine.execute.programs import Shape
+from rljax.engine.execute.workloads import Workload
+from rljax.engine.plan.design import Options, make_design
+from rljax.engine.plan.groups import make_groups
 
 STATE, STEPS = 5 * 2**30, 960
 
@@ -31,7 +31,7 @@ def run_bytes(capacity):
 
 
 def host(port, process, out, capacity, runs, stop):
-    tiling.block_shape = lambda runs, *_, **__: Shape(1, runs)
+    shapes.block_shape = lambda runs, *_, **__: Shape(1, runs)
     with joined(False, f"127.0.0.1:{port}", 2, int(process)):
         rljax.sweep(
             "cartpole",

@@ -13,7 +13,8 @@ from bench.baselines import dqn_peers
 from bench.baselines.worlds import tables_of
 from bench.compiled import advance_program, step_loop
 from bench.report import installed
-from rljax import agents, batching, envs
+from rljax import agents, envs
+from rljax.compiler.xla.loops import BURST
 
 H100 = """
     platform_name: "CUDA"  device_description_str: "NVIDIA H100 80GB HBM3"
@@ -42,7 +43,7 @@ def run(report):
     def ours(title, env, agent, runs, table):
         with mock.patch("jax.default_backend", lambda: "gpu"):
             loop = step_of(advance_program(env, agent, runs, MEMORY))
-        launches = loop.launches * loop.trips / batching.BURST
+        launches = loop.launches * loop.trips / BURST
         report.figure(f"{title}: launches a step", launches, in_branches_and_loops=loop.further)
         report.figure(f"{title}: waits for the host", loop.waits, at_most=0)
         report.figure(f"{title}: copies a table", loop.largest_copy >= runs * table, at_most=0)

@@ -5,7 +5,7 @@ import jax
 import rljax
 from bench.report import installed
 from rljax import agents, envs, stats
-from rljax.rollout import episode_return
+from rljax.run.rollout import episode_return
 
 SEEDS = 32  # tuning used seeds from 1,000 up
 MOUNTAIN_CAR = agents.DQN(

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import jax
 import psutil
 
-from rljax.engine.hardware import cores
+from rljax.base.machine import cores
 
 PACKAGES = {"jax", "jaxlib", "flax", "optax", "numpy", "numba", "rlax", "gymnasium", "gymnax", "flashbax", "rejax"}
 PACKAGES |= {"mdpax", "pymdptoolbox", "rljax-engine"}

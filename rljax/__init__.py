@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rljax import (  # noqa: F401
         agents,
+        batching,
         dqn,
         envs,
         mdp,
@@ -22,40 +23,44 @@ if TYPE_CHECKING:
         returns,
         schedules,
         search,
+        settings,
         stats,
+        tables,
         td,
         traces,
     )
+    from rljax.base.errors import UsageError as UsageError
+    from rljax.base.transition import Transition as Transition
+    from rljax.compiler.fused import fused_vmap as fused_vmap
+    from rljax.engine.result import Result as Result
+    from rljax.engine.result import load as load
     from rljax.engine.sweeps import sweep as sweep
-    from rljax.errors import UsageError as UsageError
-    from rljax.loop import train as train
     from rljax.mdp import MDP as MDP
     from rljax.protocol import Agent as Agent
     from rljax.protocol import Env as Env
     from rljax.protocol import Spec as Spec
     from rljax.protocol import Weighted as Weighted
-    from rljax.results.result import Result as Result
-    from rljax.results.result import load as load
+    from rljax.run.whole import train as train
     from rljax.settings import setting as setting
-    from rljax.transition import Transition as Transition
 
 _MODULES = (  # noqa: SIM905
-    "agents dqn envs mdp models monte_carlo n_step networks planning plots policies policy_gradient recorded replay "
-    "returns schedules search stats td traces"
+    "agents batching dqn envs mdp models monte_carlo n_step networks planning plots policies policy_gradient recorded "
+    "replay returns schedules search settings stats tables td traces"
 ).split()
 _HOMES = {
     "Agent": "protocol",
     "Env": "protocol",
     "MDP": "mdp",
-    "Result": "results.result",
+    "Result": "engine.result",
     "Spec": "protocol",
-    "Transition": "transition",
-    "UsageError": "errors",
+    "Transition": "base.transition",
+    "UsageError": "base.errors",
     "Weighted": "protocol",
-    "load": "results.result",
+    "fused_vmap": "compiler.fused",
+    "load": "engine.result",
     "setting": "settings",
     "sweep": "engine.sweeps",
-    "train": "loop",
+    "train": "run.whole",
 }
 __all__ = [*_MODULES, *_HOMES]
 
@@ -64,6 +69,8 @@ def __getattr__(name: str) -> Any:
     # Names load on first use, so that `rljax --help` does not wait for JAX.
     if name in _MODULES:
         return import_module(f"rljax.{name}")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("rljax-engine")
     if name in _HOMES:
         return getattr(import_module(f"rljax.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'rljax' has no attribute {name!r}")

@@ -13,9 +13,9 @@ import optax
 from jax.typing import ArrayLike
 
 from rljax import policies
+from rljax.base.transition import Transition
 from rljax.returns import one_step_return
 from rljax.tables import largest, total
-from rljax.transition import Transition
 
 Apply = Callable[[Any, Any], jax.Array]
 
@@ -24,12 +24,13 @@ def targets(
     params: Any, target_params: Any, apply: Apply, batch: Transition, discount: ArrayLike, double: bool = False
 ) -> jax.Array:
     """y = r + discount * max q(x', .), or r at a terminal state. With `double`, `params` choose the action."""
+    params, target_params = jax.lax.stop_gradient((params, target_params))
     next_q = apply(target_params, batch.next_obs)
     if double:
         next_value = policies.v_from_q(next_q, policies.greedy_probs(apply(params, batch.next_obs)))
     else:
         next_value = largest(next_q)
-    return jax.lax.stop_gradient(one_step_return(batch.reward, next_value, discount, batch.terminated))
+    return one_step_return(batch.reward, next_value, discount, batch.terminated)
 
 
 def loss(

@@ -1,6 +1,6 @@
 """A model of a finite world, learned by counting what each action led to."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,20 +8,37 @@ from flax import struct
 from jax import lax
 from jax.typing import ArrayLike
 
-from rljax import keys, td
-from rljax.batching import after, computed_once
+from rljax import td
+from rljax.base.transition import Transition
+from rljax.base.trees import select
+from rljax.compiler import keys
 from rljax.mdp import MDP
 from rljax.tables import entry, pick, read, total, write
-from rljax.transition import Transition
 
-_OUTCOME, _COUNT, _REWARD = range(3)
+
+class Outcomes(NamedTuple):
+    """What an action has led to: `[K]` arrays, in which one seen 0 `times` is a free place."""
+
+    result: jax.Array
+    """2 * next state + terminated."""
+    times: jax.Array
+    reward: jax.Array
+    """The mean."""
+
+    @classmethod
+    def unpacked(cls, words: jax.Array) -> Self:
+        result, count, reward = jnp.unstack(words, axis=-2)
+        return cls(result, count, reward.view(jnp.float32))
+
+    def packed(self) -> jax.Array:
+        return jnp.stack([self.result, self.times, self.reward.view(jnp.int32)], axis=-2)
 
 
 class Model(struct.PyTreeNode):
     """Up to K outcomes of each state and action, with their counts and mean rewards."""
 
     seen: jax.Array
-    """`[S, A, 3, K]`: 2 * next state + terminated, the count, and the reward's bits, close together for the cache."""
+    """`[S, A, 3, K]`: the `Outcomes` of each pair, packed so that they lie together in memory."""
     tried: jax.Array
     """The first `num_tried` entries are the pairs that have been tried, as state * A + action."""
     num_tried: jax.Array
@@ -34,46 +51,44 @@ class Model(struct.PyTreeNode):
     @property
     def count(self) -> jax.Array:
         """`[S, A, K]`: how often each outcome was seen."""
-        return self.seen[..., _COUNT, :]
+        return Outcomes.unpacked(jnp.asarray(self.seen)).times
 
     def observe(self, t: Transition) -> Self:
         """The model after one more transition. A pair with more than K outcomes gets a NaN reward."""
-        outcomes, counts, rewards = row = read(self.seen, t.obs, t.action)
-        outcome = 2 * t.next_obs + jnp.asarray(t.terminated, jnp.int32)
-        fits = (outcomes == outcome) | (counts == 0)
-        k = computed_once(jnp.argmax(fits))  # not `pick`, which JAX 0.10 miscompiles here under vmap
-        count, mean = entry(counts, k) + 1, entry(rewards, k).view(jnp.float32)
-        mean = jnp.where(entry(fits, k), mean + (t.reward - mean) / count, jnp.nan).astype(jnp.float32)
-        changed = jnp.where(jnp.arange(len(fits)) == k, jnp.stack([outcome, count, mean.view(jnp.int32)])[:, None], row)
-        seen = write(self.seen, t.obs, t.action, value=lax.optimization_barrier(changed))
-        tried = write(self.tried, after(seen, self.num_tried), value=t.obs * seen.shape[1] + t.action)
-        return type(self)(seen, tried, self.num_tried + (counts[0] == 0))
+        known, result = self._outcomes(t.obs, t.action), 2 * t.next_obs + jnp.asarray(t.terminated, jnp.int32)
+        fits = (known.result == result) | (known.times == 0)
+        here, count = jnp.arange(len(fits)) == jnp.argmax(fits), known.times + 1
+        mean = jnp.where(fits, known.reward + (t.reward - known.reward) / count, jnp.nan).astype(jnp.float32)
+        seen = write(self.seen, t.obs, t.action, value=select(here, Outcomes(result, count, mean), known).packed())
+        tried = write(self.tried, self.num_tried, value=t.obs * seen.shape[1] + t.action)
+        return type(self)(seen, tried, self.num_tried + (known.times[0] == 0))
 
     def sample(self, key: jax.Array) -> Transition:
         """A pair that has been tried, uniformly, with an outcome as often as it was seen."""
         word = keys.word(key)
         pair = read(self.tried, keys.index_below(word, self.num_tried))
         state, action = divmod(pair.astype(jnp.uint32), self.seen.shape[1])
-        k = computed_once(pick(read(self.seen, state, action, _COUNT).astype(jnp.float32), keys.second_unit(word)))
-        reward = read(self.seen, state, action, _REWARD, k).view(jnp.float32)
-        outcome = read(self.seen, state, action, _OUTCOME, after(reward, k))
-        return Transition(state, action, reward, outcome >> 1, (outcome & 1) == 1)
+        known = self._outcomes(state, action)
+        k = pick(known.times.astype(jnp.float32), keys.second_unit(word))
+        result = entry(known.result, k)
+        return Transition(state, action, entry(known.reward, k), result >> 1, (result & 1) == 1)
+
+    def _outcomes(self, state: ArrayLike, action: ArrayLike) -> Outcomes:
+        return Outcomes.unpacked(read(self.seen, state, action))
 
     def mdp(self, start: Any = None) -> MDP:
         """The model as an MDP to solve. Untried actions are left out, and an unvisited state is an end worth 0.
 
         `start` is `[S]` probabilities; by default, the first state seen.
         """
-        outcome, count, reward = jnp.unstack(jnp.asarray(self.seen), axis=-2)
+        outcome, count, reward = Outcomes.unpacked(jnp.asarray(self.seen))
         states, actions, outcomes = count.shape
         tried = total(count) > 0
         weights = jnp.where(tried[..., None], count, jnp.arange(outcomes) == 0).astype(float)
         terminated = ((outcome & 1) == 1) | ~tried[..., None]
         start = jax.nn.one_hot(self.tried[0] // actions, states) if start is None else start
         legal = tried | ~tried.any(axis=-1, keepdims=True)
-        return MDP(
-            outcome >> 1, weights / total(weights)[..., None], reward.view(jnp.float32), terminated, start, legal
-        )
+        return MDP(outcome >> 1, weights / total(weights)[..., None], reward, terminated, start, legal)
 
 
 def plan(
@@ -83,7 +98,6 @@ def plan(
     stream = keys.stream(key)
 
     def imagine(number: jax.Array, q: jax.Array) -> jax.Array:
-        t = model.sample(keys.key_at(stream, number, 0))
-        return td.q_learning_update(q, t._replace(obs=after(read(q, t.next_obs), t.obs)), step_size, discount)
+        return td.q_learning_update(q, model.sample(keys.key_at(stream, number, 0)), step_size, discount)
 
     return lax.fori_loop(0, steps, imagine, q)

@@ -11,11 +11,10 @@ import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
 
-from rljax.batching import after
+from rljax.base.transition import Transition
 from rljax.returns import one_step_return
 from rljax.tables import read, write
 from rljax.traces import TracedTable, fading, per_row
-from rljax.transition import Transition
 
 
 class EpisodicTable(struct.PyTreeNode):
@@ -60,12 +59,10 @@ class EpisodicTable(struct.PyTreeNode):
         """
         row, trace = keep * self.pending.row(t.obs) + add, keep * self.pending.row_trace(t.obs) + weight
         reward = one_step_return(t.reward, jnp.where(t.truncated, next_value, 0), discount, t.terminated)
-        before = self.row(t.obs)
-        state = after(before, after(reward, t.obs))
         return type(self)(
-            self.pending.step(state, row, trace, reward, fading(t, discount)),
-            write(self.before, state, value=before),
-            write(self.visited_in, state, value=self.episode),
+            self.pending.step(t.obs, row, trace, reward, fading(t, discount)),
+            write(self.before, t.obs, value=self.row(t.obs)),
+            write(self.visited_in, t.obs, value=self.episode),
             self.episode + t.ended,
         )
 

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from rljax import td
-from rljax.tables import entry
-from rljax.transition import Transition
+from rljax.base.transition import Transition
+from rljax.tables import entry, widened
 
 
 def fold(window: Transition, discount: ArrayLike, valid: ArrayLike = True) -> tuple[Transition, jax.Array, jax.Array]:
@@ -16,6 +16,7 @@ def fold(window: Transition, discount: ArrayLike, valid: ArrayLike = True) -> tu
     """
     length = len(window.reward)
     window = window._replace(**{f: jnp.broadcast_to(getattr(window, f), length) for f in ("terminated", "truncated")})
+    window = window._replace(reward=widened(window.reward))
     ended, valid = window.ended, jnp.broadcast_to(valid, length)
     used, last, reward, weight = jnp.bool_(True), jnp.int32(0), window.reward[0], jnp.asarray(discount)
     for position in range(1, length):

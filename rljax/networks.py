@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from rljax.dense import Dense
+from rljax.compiler.xla.dense import Dense
 
 
 class MLP(nn.Module):
@@ -16,6 +16,8 @@ class MLP(nn.Module):
     hidden: tuple[int, ...] = (64, 64)
     dueling: bool = False
     num_states: int | None = None
+    for_grad: bool = False
+    """It makes `grad` quicker on a CPU, and rules out `jvp`."""
 
     @nn.compact
     def __call__(self, obs: jax.Array) -> jax.Array:
@@ -24,9 +26,9 @@ class MLP(nn.Module):
         else:
             x, widths = nn.relu(nn.Embed(self.num_states, self.hidden[0])(obs)), self.hidden[1:]
         for width in widths:
-            x = nn.relu(Dense(width)(x))
-        q = Dense(self.num_actions)(x)
-        return Dense(1)(x) + q - q.mean(axis=-1, keepdims=True) if self.dueling else q
+            x = nn.relu(Dense(width, self.for_grad)(x))
+        q = Dense(self.num_actions, self.for_grad)(x)
+        return Dense(1, self.for_grad)(x) + q - q.mean(axis=-1, keepdims=True) if self.dueling else q
 
 
 class ConvNet(nn.Module):
@@ -36,6 +38,7 @@ class ConvNet(nn.Module):
     hidden: tuple[int, ...] = (64, 64)
     dueling: bool = False
     filters: int = 16
+    for_grad: bool = False
 
     @nn.compact
     def __call__(self, obs: jax.Array) -> jax.Array:
@@ -43,7 +46,7 @@ class ConvNet(nn.Module):
         while max(x.shape[1:3]) > 16:
             x = _convolved(x, self.filters, stride=2)
         x = _convolved(x, self.filters, stride=1)
-        return MLP(self.num_actions, self.hidden, self.dueling)(x)
+        return MLP(self.num_actions, self.hidden, self.dueling, for_grad=self.for_grad)(x)
 
 
 def _convolved(x: jax.Array, filters: int, stride: int) -> jax.Array:

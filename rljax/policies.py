@@ -9,31 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from rljax import keys
-from rljax.batching import computed_once
-from rljax.tables import ILLEGAL, each, largest, pick, total
+from rljax.compiler import keys
+from rljax.tables import ILLEGAL, largest, pick, total, widened
 
 _LEAST_LEGAL = float(np.nextafter(np.float32(ILLEGAL), np.float32(0)))
 
 
 def greedy(key: jax.Array, q: ArrayLike) -> jax.Array:
     """One of the best actions in `q`, `[A]`."""
-    return sample(key, _is_best(jnp.asarray(q)))
+    return sample(key, _is_best(widened(q)))
 
 
 def epsilon_greedy(key: jax.Array, q: ArrayLike, epsilon: ArrayLike) -> jax.Array:
     """With probability `epsilon` any action, the best included; otherwise one of the best."""
-    q = jnp.asarray(q)
+    q = widened(q)
     chex.assert_rank([q, epsilon], [1, 0])
     word = keys.word(key)
     least = jnp.where(keys.unit(word) < epsilon, _LEAST_LEGAL, largest(q))
-    candidates = each(lambda value: jnp.where(value >= least, jnp.float32(1), 0), q)
-    return pick(candidates, keys.second_unit(word))
+    return pick(jnp.where(q >= least, jnp.float32(1), 0), keys.second_unit(word))
 
 
 def softmax(key: jax.Array, q: ArrayLike, temperature: ArrayLike = 1.0) -> jax.Array:
     """An action with probability in proportion to exp(q / temperature)."""
-    return sample(key, _softmax_weights(jnp.asarray(q), temperature))
+    return sample(key, _softmax_weights(widened(q), temperature))
 
 
 def sample(key: jax.Array, probs: ArrayLike) -> jax.Array:
@@ -44,22 +42,22 @@ def sample(key: jax.Array, probs: ArrayLike) -> jax.Array:
 
 def greedy_probs(q: ArrayLike) -> jax.Array:
     """Equal probability for each of the best actions."""
-    return normalised(_is_best(jnp.asarray(q)))
+    return normalised(_is_best(widened(q)))
 
 
 def epsilon_greedy_probs(q: ArrayLike, epsilon: ArrayLike) -> jax.Array:
     """The probabilities that `epsilon_greedy` samples from."""
-    return epsilon * normalised(jnp.asarray(q) > ILLEGAL) + (1 - epsilon) * greedy_probs(q)
+    return epsilon * normalised(widened(q) > ILLEGAL) + (1 - epsilon) * greedy_probs(q)
 
 
 def softmax_probs(q: ArrayLike, temperature: ArrayLike = 1.0) -> jax.Array:
     """The probabilities that `softmax` samples from."""
-    return normalised(_softmax_weights(jnp.asarray(q), temperature))
+    return normalised(_softmax_weights(widened(q), temperature))
 
 
 def v_from_q(q: ArrayLike, probs: ArrayLike) -> jax.Array:
     """v(s) = sum over a of pi(a | s) q(s, a)."""
-    q, probs = jnp.asarray(q), jnp.asarray(probs)
+    q, probs = widened(q), widened(probs)
     chex.assert_equal_shape([q, probs])
     return total(probs * jnp.where((probs == 0) & jnp.isinf(q), 0, q))
 
@@ -75,4 +73,4 @@ def _is_best(q: jax.Array) -> jax.Array:
 
 
 def _softmax_weights(q: jax.Array, temperature: ArrayLike) -> jax.Array:
-    return computed_once(jnp.exp(computed_once((q - jax.lax.stop_gradient(largest(q))[..., None]) / temperature)))
+    return jnp.exp((q - jax.lax.stop_gradient(largest(q))[..., None]) / temperature)

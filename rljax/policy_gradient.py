@@ -5,10 +5,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from rljax import policies, td
-from rljax.batching import after, computed_once
+from rljax.base.transition import Transition
 from rljax.monte_carlo import EpisodicTable
-from rljax.tables import read, write
-from rljax.transition import Transition
+from rljax.tables import read
 
 
 def score(preferences: jax.Array, action: ArrayLike) -> jax.Array:
@@ -23,7 +22,7 @@ def reinforce_update(
 
     For the gradient of the discounted return, multiply `step_size` by discount ** (steps since the episode began).
     """
-    direction = computed_once(step_size * score(preferences.row(t.obs), t.action))
+    direction = step_size * score(preferences.row(t.obs), t.action)
     offset = -baseline.row(t.obs) * direction
     return preferences.visit(t, baseline.row(t.next_obs), discount, keep=1, add=offset, weight=direction)
 
@@ -37,8 +36,8 @@ def actor_critic_update(
     discount: ArrayLike,
 ) -> tuple[jax.Array, jax.Array]:
     """preferences += step_size * error * score, and v(s) += value_step_size * error, for the TD(0) error."""
-    row = read(preferences, t.obs)
-    value = read(v, after(row, t.obs))
-    error = computed_once(td.td_error(value, read(v, after(value, t.next_obs)), t, discount))
-    preferences = td.nudge(preferences, t.obs, by=step_size * error * score(row, t.action))
-    return preferences, write(v, after(read(preferences, 0, 0), t.obs), value=value + value_step_size * error)
+    error = td.td0_error(v, t, discount)
+    direction = score(read(preferences, t.obs), t.action)
+    return td.nudge(preferences, t.obs, by=step_size * error * direction), td.nudge(
+        v, t.obs, by=value_step_size * error
+    )

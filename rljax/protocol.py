@@ -1,5 +1,7 @@
 """The two protocols. Each describes one run, without a batch axis."""
 
+import dataclasses
+import inspect
 import math
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -7,9 +9,10 @@ import jax
 from flax import struct
 
 from rljax import policies
+from rljax.base.errors import UsageError
+from rljax.base.transition import Transition
 from rljax.mdp import MDP
 from rljax.settings import MAX_COUNT, count, fraction, setting
-from rljax.transition import Transition
 
 NO_TIME_LIMIT = MAX_COUNT
 Outcome = tuple[Any, jax.Array, jax.Array]
@@ -53,6 +56,32 @@ class _Settings(struct.PyTreeNode, kw_only=True):
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", type(self))
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A new value for an inherited setting becomes its default, and keeps its check."""
+        annotations, inherited = (
+            dict(inspect.get_annotations(cls)),
+            {field.name: field for field in dataclasses.fields(cls)},
+        )
+        if "kind" in vars(cls) or "kind" in annotations:
+            raise UsageError(
+                f"{cls.__name__} may not have a field named 'kind', which rljax uses; give it another name"
+            )
+        for name, value in list(vars(cls).items()):
+            if name in inherited and not isinstance(value, dataclasses.Field | property):
+                setattr(cls, name, dataclasses.field(default=value, metadata=inherited[name].metadata))
+                annotations.setdefault(name, inherited[name].type)
+        cls.__annotations__ = annotations
+        super().__init_subclass__(**options)
+
+
+def defined_later(subject: Any, first: tuple[str, ...], second: str) -> bool:
+    """Whether a subclass has replaced one of the methods `first` and left `second` as it inherited it."""
+    return next(second not in vars(cls) for cls in type(subject).__mro__ if vars(cls).keys() & {*first, second})
+
+
+def is_built_in(subject: Any) -> bool:
+    return type(subject).__module__.startswith("rljax.")
+
 
 class Env(_Settings, kw_only=True):
     """A world. It never resets itself, and leaves the time limit to the loop."""
@@ -78,6 +107,20 @@ class Env(_Settings, kw_only=True):
         """The world's exact tables, if it has them. They give its runs an exact regret."""
         return None
 
+    @property
+    def is_finite(self) -> bool:
+        """Whether `mdp` describes it. A parent's tables do not describe a subclass that steps in its own way."""
+        if defined_later(self, ("step", "reset"), "mdp"):
+            return False
+        if is_built_in(self):
+            return type(self).mdp is not Env.mdp
+        tables = jax.eval_shape(self.mdp)
+        sizes = self.spec.num_states, self.spec.num_actions
+        if tables is not None and (not isinstance(tables, MDP) or (tables.num_states, tables.num_actions) != sizes):
+            wanted = "an rljax.MDP with the spec's {} states and {} actions".format(*sizes)
+            raise UsageError(f"{type(self).__name__}.mdp must return None, or {wanted}")
+        return tables is not None
+
     def padded(self, num_states: int) -> Self:
         """The same world with unreachable states added, if it can have them, so that it can share a batch."""
         return self
@@ -92,8 +135,8 @@ class Agent(_Settings, kw_only=True):
     estimates: ClassVar[str] = "q"
     """What `values` returns: action values "q", action "preferences", or "v", the value of `followed_policy`."""
 
-    reads_in_turn: ClassVar[bool] = False
-    """It keeps several tables, and orders its use of them with `batching.after`. That only affects speed."""
+    has_network: ClassVar[bool] = False
+    """It multiplies matrices, so XLA compiles it, and no kernel is tried."""
 
     discount: float = setting(0.99, fraction, "weight of the next step's value")
 
@@ -136,3 +179,8 @@ class Agent(_Settings, kw_only=True):
     def learned(self, state: Any) -> Any:
         """The part of `state` that a sweep keeps. `values` must work on it."""
         return state
+
+    def kept(self, state: Any) -> Any:
+        """`learned`; but all of a tabular state that a subclass has added to without saying what to keep."""
+        grown = self.tabular and not is_built_in(self) and defined_later(self, ("init", "remember"), "learned")
+        return state if grown else self.learned(state)

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from rljax.agents.on_policy import OnPolicy
-from rljax.errors import UsageError
+from rljax.agents.tabular.on_policy import OnPolicy
+from rljax.base.errors import UsageError
+from rljax.base.transition import Transition
 from rljax.protocol import Agent, Spec
 from rljax.settings import configure
-from rljax.transition import Transition
 
 
 class Episode(NamedTuple):

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
+from rljax.tables import widened
+
 
 def discounted_returns(
     rewards: ArrayLike, discount: ArrayLike, terminated: ArrayLike = False, bootstrap: ArrayLike = 0.0
@@ -14,8 +16,7 @@ def discounted_returns(
 
     Nothing flows back across a step that `terminated`. `bootstrap` is the value of what follows the last step.
     """
-    rewards = jnp.asarray(rewards)
-    rewards = rewards.astype(jnp.result_type(rewards, float))
+    rewards = widened(rewards)
     chex.assert_rank([rewards, discount, bootstrap], [1, 0, 0])
 
     def earlier(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -33,4 +34,4 @@ def discounted_return(rewards: ArrayLike, discount: ArrayLike) -> jax.Array:
 
 def one_step_return(reward: ArrayLike, next_value: ArrayLike, discount: ArrayLike, terminated: ArrayLike) -> jax.Array:
     """r + discount * next_value, or r alone at a terminal state."""
-    return jnp.where(terminated, 0, next_value) * discount + reward
+    return jnp.where(terminated, 0, widened(next_value)) * discount + reward

@@ -4,13 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from rljax.batching import rounded
-
 
 def linear(step: ArrayLike, start: ArrayLike, end: ArrayLike, steps: ArrayLike) -> jax.Array:
     """A straight line from `start` to `end` over `steps` steps, and `end` from then on."""
     done = _progress(step, steps)
-    return rounded((1 - done) * start) + rounded(done * end)
+    return (1 - done) * start + done * end
 
 
 def exponential(step: ArrayLike, start: ArrayLike, end: ArrayLike, steps: ArrayLike) -> jax.Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
 from rljax.settings import checked, count, number, positive
 
 MAX_SAMPLES = 2**20

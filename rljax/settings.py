@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from flax import struct
 
-from rljax.errors import UsageError, unknown
+from rljax.base.errors import UsageError, unknown
 
 T = TypeVar("T")
 MAX_COUNT = 2**31 - 1

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
 from rljax.settings import checked, number
 
 STATISTICS = ("mean", "median", "iqm")

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from rljax import policies
+from rljax.base.transition import Transition
 from rljax.returns import one_step_return
-from rljax.tables import entry, largest, read, write
-from rljax.transition import Transition
+from rljax.tables import entry, largest, read, widened, write
 
 
 def td_error(value: ArrayLike, next_value: ArrayLike, t: Transition, discount: ArrayLike) -> jax.Array:
@@ -49,8 +49,7 @@ def double_q_error(pair: ArrayLike, t: Transition, which: ArrayLike, discount: A
 def nudge(table: ArrayLike, *index: ArrayLike, by: ArrayLike) -> jax.Array:
     """`table` with `by` added at one index."""
     table = jnp.asarray(table, jnp.result_type(table, float))
-    # An entry is taken from its row, which choosing the action has read already.
-    return write(table, *index, value=entry(read(table, index[0]), *index[1:]) + by)
+    return write(table, *index, value=widened(entry(read(table, index[0]), *index[1:])) + by)
 
 
 def td0_update(v: ArrayLike, t: Transition, step_size: ArrayLike, discount: ArrayLike) -> jax.Array:

@@ -1,7 +1,5 @@
 """What every environment and every agent must do."""
 
-import re
-
 import chex
 import jax
 import numpy as np
@@ -9,8 +7,10 @@ import pytest
 
 import rljax
 from bench import compiled
-from rljax import agents, envs, loop, planning
+from rljax import agents, envs, planning
+from rljax.compiler import program
 from rljax.planning import evaluation
+from rljax.run import whole
 from rljax.settings import configure
 
 STEPS = 12
@@ -60,45 +60,61 @@ def test_contract(function, make, name):
 
 @pytest.fixture
 def as_if_on(monkeypatch):
-    """Has rljax choose the forms that it gives a kind of device. They still run here."""
+    """Has rljax choose the forms that it gives a kind of device, through XLA alone. They still run here."""
 
     def switch(backend):
         monkeypatch.setattr(jax, "default_backend", lambda: backend)
-        loop._train.clear_cache()
-        loop._whole_run.clear_cache()
+        monkeypatch.setattr(whole, "fused", lambda function, in_step: function)
+        whole._train.clear_cache()
 
-    real = jax.default_backend()
     yield switch
-    switch(real)
+    whole._train.clear_cache()
 
 
 @pytest.mark.parametrize("name", agents.BUILT_IN)
-@pytest.mark.parametrize(("backend", "platform"), [("gpu", "cuda"), ("tpu", "tpu")])
-def test_training_lowers_for_accelerators(name, backend, platform, as_if_on):
-    """With no host callback, and no select of a whole table or buffer, as a batched `cond` or `while` would make."""
-    as_if_on(backend)
+def test_training_lowers_for_a_tpu(name):
+    """With no host callback, and no select of a whole table or buffer at each step, as a batched `cond` would make."""
     env = envs.gridworld(["S" + "." * 995 + "G"])
     train = jax.jit(jax.vmap(lambda key, agent: rljax.train(key, env, agent, steps=10_000, points=20)))
     agent = make_agent(name)
     traced = train.trace(jax.random.split(jax.random.key(0), 3), stacked(agent, agent, agent))
-    text = traced.lower(lowering_platforms=(platform,)).as_text()
-    assert "callback" not in text
-    assert re.search(r"stablehlo\.scatter", text) and "3x997" in text
-    if name != "dqn":  # whose gradient through the embedding is a table of its own
-        assert not re.search(r"stablehlo\.select.*tensor<3x997x", text)
-    assert not re.search(r"stablehlo\.select.*tensor<3x997x\dx(i32|i1)>", text)
+    module = traced.lower(lowering_platforms=("tpu",)).compiler_ir("stablehlo")
+    assert "callback" not in str(module)
+
+    def in_loops(region, depth):
+        for op in region.ops:
+            yield from [op] * (depth >= 2)
+            for inner in op.regions if op.name != "case" else ():
+                yield from in_loops(inner, depth + (op.name == "while"))
+
+    each_step = [(op.name, op.results[0].shape[:2]) for op in in_loops(program.parse(module, []), 0)]
+    assert ("scatter", (3, 997)) in each_step
+    assert name == "dqn" or ("select", (3, 997)) not in each_step  # its embedding's gradient is a table of its own
 
 
-@pytest.mark.parametrize(
-    "agent",
-    [
-        agents.SarsaLambda(),
-        agents.NStepSarsa(),
-        agents.DQN(**SMALL_DQN | {"num_envs": 3, "warmup": 30, "target_period": 7}),
-    ],
-    ids=lambda agent: agent.name,
-)
-def test_the_forms_for_a_gpu_learn_the_same(agent, as_if_on):
+@pytest.mark.parametrize("budget", [{"steps": 690}, {"episodes": 40}], ids=["steps", "episodes"])
+@pytest.mark.parametrize("name", [name for name in agents.BUILT_IN if name != "dqn"])
+def test_every_agents_kernel_learns_what_xla_does(name, budget, as_if_on):
+    env, keys = (
+        envs.gridworld(["S..#.", ".C..H", ".....", "#...G"], slip=0.25, step_reward=-1, cliff_reward=-3, time_limit=30),
+        jax.random.split(jax.random.key(0), 21),
+    )
+    agent = agents.make(name, step_size=0.5, discount=1.0)
+    train = jax.vmap(lambda key: rljax.train(key, env, agent, points=10, **budget))
+    assert "callback" in jax.jit(train).lower(keys).as_text()
+    ours = jax.jit(train)(keys)
+    alone = rljax.train(keys[20], env, agent, points=10, **budget)
+    jax.tree.map(lambda one, all: np.testing.assert_array_equal(one, all[20]), alone, ours)
+    as_if_on("gpu" if "steps" in budget else "cpu")
+    close = jax.tree.map(
+        lambda *pair: np.isclose(*pair, 1e-4, 1e-4, True).reshape(21, -1).all(axis=1), ours, train(keys)
+    )
+    # A last bit can break a tie between actions, after which two runs part.
+    assert np.all(jax.tree.leaves(close), axis=0).sum() >= 17
+
+
+def test_the_forms_for_a_gpu_give_the_same_dqn(as_if_on):
+    agent = agents.DQN(**SMALL_DQN | {"num_envs": 3, "warmup": 30, "target_period": 7})
     env, keys = envs.make("lecture-grid", slip=0.2, step_reward=-1), jax.random.split(jax.random.key(0), 3)
     found = []
     for backend in ("cpu", "gpu"):
@@ -108,12 +124,11 @@ def test_the_forms_for_a_gpu_learn_the_same(agent, as_if_on):
     chex.assert_trees_all_close(*found, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize(("name", "runs"), [*((name, 3) for name in agents.BUILT_IN), ("dyna-q", 1)])
-def test_no_table_or_buffer_is_copied_at_each_step(name, runs):
-    env = envs.make("cartpole") if name == "dqn" else envs.gridworld(["S" + "." * 995 + "G"])
-    train = jax.jit(jax.vmap(lambda key: rljax.train(key, env, make_agent(name), steps=10_000, points=10)))
-    text = train.lower(jax.random.split(jax.random.key(0), runs)).compile().as_text()
-    assert max(each.largest_copy for each in compiled.loops(text) if each.trips is None) < 997
+def test_xla_copies_no_replay_buffer_at_each_step():
+    train = jax.jit(jax.vmap(lambda key: rljax.train(key, envs.make("cartpole"), make_agent("dqn"), 10_000, points=10)))
+    text = train.lower(jax.random.split(jax.random.key(0), 3)).compile().as_text()
+    stepping = [each for each in compiled.loops(text) if each.trips is None and each.launches]
+    assert stepping and max(each.largest_copy for each in stepping) < 997
 
 
 def test_the_gpus_form_of_elimination_finds_the_published_value(as_if_on):

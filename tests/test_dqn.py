@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rljax
 from rljax import MDP, Spec, Transition, UsageError, agents, dqn, envs, networks
-from rljax.dense import Dense
+from rljax.compiler.xla.dense import Dense
 
 KEY = jax.random.key(0)
 TABLE, TARGET = np.array([[1.0, 2.0], [5.0, 3.0]]), np.array([[0.0, 0.0], [1.0, 4.0]])
@@ -41,7 +41,7 @@ def test_the_dense_layer_equals_flaxs(batch, inputs, outputs):
         return params, jax.value_and_grad(lambda *args: jnp.sin(layer.apply(*args)).mean(), (0, 1))(params, x)
 
     with jax.default_matmul_precision("highest"):
-        ours, theirs = jax.jit(lambda: (found(Dense(outputs)), found(nn.Dense(outputs))))()
+        ours, theirs = jax.jit(lambda: (found(Dense(outputs, for_grad=True)), found(nn.Dense(outputs))))()
     chex.assert_trees_all_close(ours, theirs, atol=1e-6)
 
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 from rljax import MDP, UsageError, envs, planning
-from rljax.envs.grids import WALL
+from rljax.envs.grids.world import WALL
 
 
 @pytest.mark.parametrize(

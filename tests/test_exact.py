@@ -12,11 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from rljax import MDP, agents, envs, planning
-from rljax.engine import ending
-from rljax.engine.answers import Answers
-from rljax.engine.design import Options, make_design
-from rljax.engine.groups import Stack, make_groups
-from rljax.engine.scoring import score
+from rljax.engine.exact.answers import Answers
+from rljax.engine.exact.scoring import score
+from rljax.engine.plan import ending
+from rljax.engine.plan.design import Options, make_design
+from rljax.engine.plan.groups import Stack, make_groups
 
 DISCOUNTS = [0, 0.5, 0.99, 0.9999, 0.999999, 1]
 KINDS = ["dense", "sparse", "periodic", "missing"]

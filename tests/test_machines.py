@@ -18,9 +18,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import rljax
+from rljax.base import machine
 from rljax.cli import joining
-from rljax.engine import allowance, hardware
-from rljax.engine.links import Link
+from rljax.compiler import device
+from rljax.engine.hosts.links import Link
 
 MIB, GIB = 2**20, 2**30
 JOB, TASK = "slurm/job_7", "slurm/job_7/step_0/task_0"
@@ -36,8 +37,8 @@ def cgroups(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
 
-    monkeypatch.setattr(allowance, "_PROC", tmp_path)
-    monkeypatch.setattr(allowance, "_cpu_quotas", allowance._cpu_quotas.__wrapped__)
+    monkeypatch.setattr(machine, "_PROC", tmp_path)
+    monkeypatch.setattr(machine, "_cpu_quotas", machine._cpu_quotas.__wrapped__)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=512 * GIB))
     return make
@@ -53,7 +54,7 @@ def test_limits_above_the_task_count_in_cgroups_v2(cgroups):
         f"v2/{TASK}/cpu.max": "max 100000",
     }
     cgroups(f"0::/{TASK}", [("/", "v2", "cgroup2 cgroup2 rw")], files)
-    assert (allowance.cores(), allowance.host_memory(), allowance.host_memory(sharers=2)) == (3, 6 * GIB, 3 * GIB)
+    assert (machine.cores(), machine.host_memory(), machine.host_memory(sharers=2)) == (3, 6 * GIB, 3 * GIB)
 
 
 @pytest.mark.parametrize(("root", "job"), [("/", JOB), (f"/{JOB}", ".")], ids=["node", "container"])
@@ -70,11 +71,11 @@ def test_limits_above_the_task_count_in_cgroups_v1(cgroups, root, job):
     }
     mounts = [(root, "memory", "cgroup cgroup rw,memory"), (root, "cpu", "cgroup cgroup rw,cpu,cpuacct")]
     cgroups(f"4:memory:/{TASK}\n2:cpu,cpuacct:/{TASK}\n0::/", mounts, files)
-    assert (allowance.cores(), allowance.host_memory()) == (4, 3 * GIB)
+    assert (machine.cores(), machine.host_memory()) == (4, 3 * GIB)
 
 
 def test_without_cgroups_the_machine_counts(cgroups):
-    assert (allowance.cores(), allowance.host_memory()) == (64, 512 * GIB)
+    assert (machine.cores(), machine.host_memory()) == (64, 512 * GIB)
 
 
 @pytest.mark.slow
@@ -105,10 +106,10 @@ def test_a_sweep_goes_in_waves_under_ulimit():
     ],
 )
 def test_any_allocator_gives_a_budget(monkeypatch, stats, attributes, free):
-    monkeypatch.setattr(hardware, "on_cpu", lambda: False)
+    monkeypatch.setattr(device, "on_cpu", lambda: False)
     monkeypatch.setattr(jax, "local_devices", lambda: [SimpleNamespace(memory_stats=lambda: stats, **attributes)] * 2)
     monkeypatch.setattr(jax, "local_device_count", lambda: 2)
-    assert hardware.device_memory(0) == pytest.approx(0.8 * 2 * free)
+    assert device.device_memory(0) == pytest.approx(0.8 * 2 * free)
 
 
 EIGHT = {"CUDA_VISIBLE_DEVICES": "0,1,2,3,4,5,6,7"}

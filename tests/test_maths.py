@@ -8,7 +8,8 @@ from jax.extend.random import threefry_2x32
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from rljax import Transition, keys, models, policies, returns, schedules, td
+from rljax import Transition, models, policies, returns, schedules, td
+from rljax.compiler import keys
 
 Q = np.array([[1.0, 2.0], [4.0, 8.0]], np.float32)
 STEP = Transition(obs=0, action=1, reward=3.0, next_obs=1)

@@ -15,9 +15,11 @@ from numpy.testing import assert_array_equal
 
 import rljax
 from rljax import UsageError, agents, plots
-from rljax.engine import pieces, plans, tiling
-from rljax.engine.checkpoints import Checkpoints
-from rljax.engine.programs import Shape
+from rljax.compiler import device
+from rljax.engine.execute import fitting, shapes
+from rljax.engine.execute.programs import Shape
+from rljax.engine.storage import pieces
+from rljax.engine.storage.checkpoints import Checkpoints
 from rljax.results.folder import Folder
 
 STORED = Path(__file__).parent / "stored"
@@ -145,15 +147,15 @@ def test_a_full_disk_loses_nothing(unbroken, tmp_path):
 
 
 def in_blocks_of(monkeypatch, tiles, width):
-    monkeypatch.setattr(tiling, "block_shape", lambda *_, **__: Shape(tiles, width))
+    monkeypatch.setattr(shapes, "block_shape", lambda *_, **__: Shape(tiles, width))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("limit", [2000, 8000], ids=["less than a run", "a few runs"])
 def test_small_pieces_resume_in_other_blocks(unbroken, tmp_path, monkeypatch, limit):
     sizes, add = [], Checkpoints.add
-    monkeypatch.setattr(plans, "_LEAST_PIECE_BYTES", limit)
-    monkeypatch.setattr(plans, "_MOST_PIECE_BYTES", limit)
+    monkeypatch.setattr(fitting, "_LEAST_PIECE_BYTES", limit)
+    monkeypatch.setattr(fitting, "_MOST_PIECE_BYTES", limit)
     monkeypatch.setattr(pieces, "_FEW_BYTES", 400)
     monkeypatch.setattr(Checkpoints, "add", lambda *given: sizes.append(sum(x.nbytes for x in given[2])) or add(*given))
     with monkeypatch.context() as first:
@@ -170,7 +172,7 @@ def test_runs_that_wait_for_memory_stay_saved(unbroken, tmp_path, monkeypatch, c
     in_blocks_of(monkeypatch, 1, 14)
     interrupted(tmp_path, **TABULAR)
     in_blocks_of(monkeypatch, 1, 2)
-    monkeypatch.setattr(tiling, "workers", lambda: 1)
+    monkeypatch.setattr(device, "workers", lambda: 1)
     interrupted(interrupted(tmp_path, **TABULAR), **TABULAR)
     assert list(tmp_path.glob("checkpoints/000001-unfinished-*"))
     rljax.sweep(**TABULAR, out=tmp_path)
@@ -179,8 +181,8 @@ def test_runs_that_wait_for_memory_stay_saved(unbroken, tmp_path, monkeypatch, c
 
 
 def test_checkpoints_count_in_the_budget(tmp_path, monkeypatch):
-    budgets, fit = [], plans.Workload.fit
-    monkeypatch.setattr(plans.Workload, "fit", lambda *given: budgets.append(given[2]) or fit(*given))
+    budgets, fit = [], fitting.Workload.fit
+    monkeypatch.setattr(fitting.Workload, "fit", lambda *given: budgets.append(given[2]) or fit(*given))
     rljax.sweep(**TABULAR, out=tmp_path, max_memory="4GiB")
     assert set(budgets) == {2**32 - 2**28}
 
@@ -192,7 +194,7 @@ def test_a_lost_part_is_refused(tmp_path):
 
 
 def test_a_checkpoint_removes_only_what_it_replaces(tmp_path, monkeypatch):
-    monkeypatch.setattr(tiling, "workers", lambda: 1)
+    monkeypatch.setattr(device, "workers", lambda: 1)
     checkpoints = interrupted(tmp_path, **TABULAR) / "checkpoints"
     for name in ("partial", "partial-host3", "partial-notes", "mine"):
         (checkpoints / name / "0").mkdir(parents=True)

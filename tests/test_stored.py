@@ -18,11 +18,11 @@ import pytest
 
 import rljax
 from rljax import UsageError, agents, envs, td
-from rljax.engine import records
-from rljax.engine.design import Options, make_design
+from rljax.engine.plan import description
+from rljax.engine.plan.design import Options, make_design
 from rljax.results import folder as files
 from rljax.results.folder import Folder
-from rljax.results.sameness import difference
+from rljax.results.sameness import difference, is_taken_on_trust
 
 SWEEP = {"env": "lecture-grid", "agent": "sarsa", "seeds": 2, "steps": 200, "progress": False}
 OPTIONS = Options(100, None, None, True, False, None, True)
@@ -93,7 +93,7 @@ agent, env = "sarsa", Line()
 
 
 def specification(env, agent, options=OPTIONS, vary=None):
-    return json.loads(json.dumps(records.specification(make_design(env, agent, vary, None, 1, options))))
+    return json.loads(json.dumps(description.specification(make_design(env, agent, vary, None, 1, options))))
 
 
 @pytest.fixture
@@ -114,7 +114,7 @@ def described(tmp_path, monkeypatch):
         if traced:
             return specification(script.env, script.agent)
         with monkeypatch.context() as patch:
-            patch.setattr("rljax.engine.tracing.traces", lambda *_: ())
+            patch.setattr("rljax.engine.plan.tracing.traces", lambda *_: ())
             return specification(script.env, script.agent)
 
     return describe
@@ -204,7 +204,7 @@ def test_patches_of_rljax_are_own_code(monkeypatch):
     before, update, error = specification("lecture-grid", "q-learning"), agents.QLearning.update, td.q_learning_error
     built_in = make_design(list(envs.BUILT_IN), "dqn", None, None, 1, OPTIONS)
     built_in = dataclasses.replace(built_in, agents=list(map(agents.make, agents.BUILT_IN)))
-    assert records.outline(built_in)["code"] == {"agents": [], "envs": [], "patches": {}}
+    assert description.outline(built_in)["code"] == {"agents": [], "envs": [], "patches": {}}
     with monkeypatch.context() as patch:
         patch.setattr(agents.QLearning, "update", lambda self, key, state, t, step: update(self, key, state, t, 0))
         assert "update" in difference(before, specification("lecture-grid", "q-learning"))
@@ -247,18 +247,19 @@ def test_a_derived_field_leaves_a_world_what_it_was():
     members = {"__module__": type(world).__module__, "__annotations__": {"sums": object}, "sums": None}
     later = type("FiniteEnv", (type(world),), members)(**vars(world), sums=np.ones(3))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(records._DEFINING, type(later), records._DEFINING[type(world)])
+        patch.setitem(description._DEFINING, type(later), description._DEFINING[type(world)])
         assert specification(later, "sarsa") == specification(world, "sarsa")
 
 
-def test_older_folders_vouch_for_libraries_but_not_for_own_code(described):
+def test_older_folders_resume_and_say_when_they_take_code_on_trust(described):
     def as_older(specification):
         return {key: value for key, value in specification.items() if key != "code"}
 
     with_library = specification("lecture-grid", agents.DQN(optimizer=optax.sgd, capacity=64))
     assert difference(as_older(with_library), with_library) is None
     own = described(LEARNER, traced=False)
-    assert "did not record your own code" in difference(as_older(own), own)
+    assert difference(as_older(own), own) is None
+    assert is_taken_on_trust(as_older(own), own) and not is_taken_on_trust(as_older(with_library), with_library)
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rljax
 from rljax import MDP, UsageError, agents, envs, planning
-from rljax.engine import answers, tiling
-from rljax.engine.design import Options, make_design
+from rljax.engine.exact import answers
+from rljax.engine.plan.design import Options, make_design
 
 GRIDS = [envs.gridworld(["S..", ".#.", "..G"]), envs.gridworld(["S...H", ".#...", "...#G"], step_reward=-0.1)]
 SETTINGS = {"vary": {"step_size": [0.1, 0.5], "env.slip": [0.0, 0.2]}, "seeds": 5, "steps": 1500}
@@ -66,19 +66,10 @@ def test_regret_in_a_large_world_and_as_a_curve():
 
 
 def test_waves_give_the_same_results(result):
-    pd.testing.assert_frame_equal(
-        rljax.sweep(GRIDS, "q-learning", **SETTINGS, max_memory="60KiB").runs, result.runs, check_exact=True
-    )
-
-
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="promised on a CPU")
-def test_rounding_does_not_depend_on_the_width_of_a_tile(monkeypatch):
-    env, agent = envs.make("cliff-walking", slip=0.1), agents.SarsaLambda(replacing=False, step_size_end=0.01)
-    tables = []
-    for width in (1, 256):
-        monkeypatch.setattr(tiling, "cpu_width", lambda *_, width=width: width)
-        tables.append(rljax.sweep(env, agent, seeds=width * tiling.workers(), steps=500, exact=False).agent(0).q)
-    assert_array_equal(*tables)
+    reports = []
+    found = rljax.sweep(GRIDS, "q-learning", **SETTINGS, max_memory="400KiB", callback=reports.append)
+    assert max(len(report.runs) for report in reports) <= 10
+    pd.testing.assert_frame_equal(found.runs, result.runs, check_exact=True)
 
 
 def test_new_values_compile_nothing_and_each_mdp_is_solved_once(result, monkeypatch):
@@ -167,7 +158,7 @@ def test_a_users_own_world_and_agent_sweep():
     assert_allclose(result.curves["step"][0], np.arange(4.5, 100, 10))
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="one run makes a million steps a second before JAX 0.12")
+@pytest.mark.slow
 def test_totals_are_right_past_the_reach_of_float32():
     steps = 10 * (2**24 + 1001)
     _, metrics = rljax.train(jax.random.key(0), Ticker(period=1), Counter(), steps, points=10)

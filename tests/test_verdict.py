@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from test_sweep import Counter, Ticker
 
 import rljax
-from rljax import MDP, UsageError, agents, envs, keys, plots
+from rljax import MDP, UsageError, agents, envs, plots
+from rljax.compiler import keys
 from rljax.results.text import label
 
 # Staying in state 0 pays 0.1. Three unpaid steps to the right reach a state that pays 1 for ever.

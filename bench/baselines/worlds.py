@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rljax.envs.grids import CLIFF, GOAL, HOLE
+from rljax.envs.grids.world import CLIFF, GOAL, HOLE
 
 STEP_SIZE, EPSILON, DISCOUNT, POINTS = 0.1, 0.1, 0.99, 100
 

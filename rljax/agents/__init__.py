@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from rljax.agents.actor_critic import ActorCritic
-from rljax.agents.double_q import DoubleQ
-from rljax.agents.dqn import DQN
-from rljax.agents.dyna_q import DynaQ
-from rljax.agents.expected_sarsa import ExpectedSarsa
-from rljax.agents.monte_carlo import MonteCarlo
-from rljax.agents.n_step_sarsa import NStepSarsa
-from rljax.agents.q_learning import QLearning
-from rljax.agents.reinforce import Reinforce
-from rljax.agents.sarsa import Sarsa
-from rljax.agents.sarsa_lambda import SarsaLambda
-from rljax.agents.tabular import QTable, TabularControl
-from rljax.agents.td import TD
-from rljax.errors import unknown
+from rljax.agents.deep.dqn import DQN
+from rljax.agents.tabular.actor_critic import ActorCritic
+from rljax.agents.tabular.base import QTable, TabularControl
+from rljax.agents.tabular.double_q import DoubleQ
+from rljax.agents.tabular.dyna_q import DynaQ
+from rljax.agents.tabular.expected_sarsa import ExpectedSarsa
+from rljax.agents.tabular.monte_carlo import MonteCarlo
+from rljax.agents.tabular.n_step_sarsa import NStepSarsa
+from rljax.agents.tabular.q_learning import QLearning
+from rljax.agents.tabular.reinforce import Reinforce
+from rljax.agents.tabular.sarsa import Sarsa
+from rljax.agents.tabular.sarsa_lambda import SarsaLambda
+from rljax.agents.tabular.td import TD
+from rljax.base.errors import unknown
 from rljax.protocol import Agent
 from rljax.settings import configure
 

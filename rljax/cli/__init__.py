@@ -8,8 +8,8 @@ from typing import Any
 
 import typer
 
+from rljax.base.errors import UsageError, printable
 from rljax.cli import list_command, show_command, solve_command, sweep_command
-from rljax.errors import UsageError, printable
 
 app = typer.Typer(
     help="Sweep reinforcement-learning agents over thousands of runs, and solve finite worlds exactly.",

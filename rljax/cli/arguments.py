@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
 
 Legend = Annotated[str | None, typer.Option(help='What the symbols of a map mean, as "1=wall,0=floor,F=goal".')]
 Start = Annotated[

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
 
 _VISIBLE_GPUS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 _ERRORS_ONLY = 2
@@ -23,11 +23,11 @@ def joined(detect: bool, coordinator: str | None, num_processes: int | None, pro
     import jax
     from jax._src import distributed
 
-    from rljax.engine import hosts
+    from rljax.engine.hosts import meeting
 
-    with hosts.together() as everyone:
+    with meeting.together() as everyone:
         # JAX's client aborts its process when the coordinator goes, and only Orbax, on the first host, still needs it.
-        if not hosts.is_lead() and distributed.global_state.service is None:
+        if not meeting.is_lead() and distributed.global_state.service is None:
             jax.distributed.shutdown()
         everyone.from_all(None)
         yield
@@ -41,7 +41,7 @@ def initialize(detect: bool, coordinator: str | None, num_processes: int | None,
 
     import jax
 
-    from rljax.engine.links import host_of, is_loopback
+    from rljax.engine.hosts.links import host_of, is_loopback
 
     # JAX's preemption service would take SIGTERM, which the sweep needs for its last checkpoint.
     jax.config.update("jax_enable_preemption_service", False)

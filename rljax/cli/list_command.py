@@ -12,7 +12,7 @@ def list_all(
 ) -> None:
     """List the environments and agents, and each one's settings with their defaults."""
     from rljax import agents, envs
-    from rljax.errors import unknown
+    from rljax.base.errors import unknown
 
     makers: dict[str, Any] = {**envs.BUILT_IN, **agents.BUILT_IN}
     if name is not None:

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from rljax.base.errors import UsageError, printable
 from rljax.cli import arguments
-from rljax.errors import UsageError, printable
 
 
 def show(

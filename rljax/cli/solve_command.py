@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from rljax.base.errors import UsageError, printable, unknown
 from rljax.cli import arguments
-from rljax.errors import UsageError, printable, unknown
 
 _WIDEST_PRINTED, _MOST_LISTED = 40, 50
 
@@ -33,7 +33,7 @@ def solve(
     import jax
 
     import rljax
-    from rljax.progress import Phase
+    from rljax.base.progress import Phase
     from rljax.settings import configure, declared
 
     jax.config.update("jax_platforms", "cpu")  # the host solves, so leave any accelerator to others
@@ -63,7 +63,7 @@ def _sampler(policy: Any) -> Any:
 
 
 def _as_json(world: Any, solution: Any) -> str:
-    from rljax.envs.grids import FLOOR, START, WALL, Gridworld
+    from rljax.envs.grids.world import FLOOR, START, WALL, Gridworld
 
     values: list[Any] = [_number(value) for value in solution.v.tolist()]
     policy: list[Any] = _best_actions(world, solution.policy)
@@ -110,7 +110,7 @@ def _number(value: float) -> float:
 
 
 def _as_text(world: Any, solution: Any, discount: float) -> str:
-    from rljax.envs.grids import Gridworld
+    from rljax.envs.grids.world import Gridworld
     from rljax.results.grid_text import grid_text
 
     heading = f"{printable(world.name)}: the start is worth {solution.start_value:.6g} at discount {discount:.15g}"

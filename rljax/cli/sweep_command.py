@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from rljax.base.errors import UsageError, printable
 from rljax.cli import arguments
 from rljax.cli.joining import joined
 from rljax.cli.show_command import print_table
 from rljax.cli.sweep_file import read_sweep_file, searched
-from rljax.errors import UsageError, printable
 
 _DEFAULT_STEPS = 50_000
 
@@ -61,7 +61,7 @@ def sweep(
         import jax
 
         import rljax
-        from rljax.progress import Phase
+        from rljax.base.progress import Phase
 
         vary, out = options.pop("set"), options.get("out")
         placing = [options.pop(name, None) for name in ("mazes", "legend", "start", "goal")]
@@ -101,4 +101,16 @@ def _merged(file: Path | None, given: dict[str, Any], tables: dict[str, dict[str
         raise UsageError(
             "--samples, --method and --search-seed go with --search, and --search does not go with configs"
         )
-    return options | ({"configs": searched(axes, **how)} if axes else {})
+    return _with_search(options, searched(axes, **how)) if axes else options
+
+
+def _with_search(options: dict[str, Any], configs: list[dict[str, Any]]) -> dict[str, Any]:
+    """A drawn value that shapes a world, such as env.size, makes another world, on which every draw is tried."""
+    from rljax.envs import layout_options
+
+    shaping = {f"env.{key}" for name in options["env"] for key in layout_options(name)} & configs[0].keys()
+    if not shaping:
+        return options | {"configs": configs}
+    shapes = {name: sorted({config[name] for config in configs}) for name in shaping}
+    rest = dict.fromkeys(tuple(item for item in config.items() if item[0] not in shaping) for config in configs)
+    return options | {"set": options["set"] | shapes, "configs": list(map(dict, rest))}

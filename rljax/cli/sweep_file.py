@@ -4,15 +4,15 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from rljax.base.errors import UsageError, unknown
 from rljax.cli.arguments import value_of
-from rljax.errors import UsageError, unknown
 
 _KINDS: dict[str, Any] = {
     **dict.fromkeys(("env", "agent"), str | list),
     **dict.fromkeys(("steps", "episodes", "points", "mazes", "samples", "search_seed", "eval_episodes"), int | float),
     **dict.fromkeys(("exact", "regret_curve", "keep_agents"), bool),
     **dict.fromkeys(("out", "method", "metric"), str),
-    **dict.fromkeys(("start", "goal"), str | list),
+    **dict.fromkeys(("start", "goal"), str | list | int),
     **dict.fromkeys(("set", "search"), dict),
     "seeds": int | list,
     "legend": str | dict,

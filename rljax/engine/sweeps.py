@@ -11,20 +11,22 @@ from typing import Any
 
 import jax
 
-from rljax.engine import hardware, migration, records
-from rljax.engine.agreement import check_same_sweep
-from rljax.engine.answers import Answers
-from rljax.engine.checkpoints import Checkpoints
-from rljax.engine.design import Options, make_design
-from rljax.engine.hosts import Hosts, is_lead, together
-from rljax.engine.plans import Plan, check_metric, make_plan
-from rljax.engine.progress import Report
-from rljax.engine.training import Training
-from rljax.engine.workloads import Workload
-from rljax.progress import Phase
+from rljax.base.machine import cores
+from rljax.base.progress import Phase
+from rljax.engine.exact.answers import Answers
+from rljax.engine.execute.fitting import Plan, check_metric, make_plan
+from rljax.engine.execute.monitor import Report
+from rljax.engine.execute.rounds import Training
+from rljax.engine.execute.workloads import Workload
+from rljax.engine.hosts.agreement import check_same_sweep
+from rljax.engine.hosts.meeting import Hosts, is_lead, together
+from rljax.engine.plan import description
+from rljax.engine.plan.design import Options, make_design
+from rljax.engine.result import Result
+from rljax.engine.storage import migration
+from rljax.engine.storage.checkpoints import Checkpoints
 from rljax.protocol import Agent, Env
 from rljax.results.folder import Folder, is_older
-from rljax.results.result import Result
 from rljax.settings import checked, count, positive
 
 
@@ -70,7 +72,7 @@ def sweep(
         show, folder = progress and is_lead(), None if out is None else Folder(out)
         with Phase("planning", show=show):
             design = make_design(env, agent, vary, configs, seeds, options)
-            specification = functools.cache(functools.partial(records.specification, design))
+            specification = functools.cache(functools.partial(description.specification, design))
             if hosts.several:
                 check_same_sweep(hosts, specification(), saves=folder is not None)
             plan = make_plan(design, max_memory, hosts, saves=folder is not None)
@@ -128,7 +130,7 @@ def _trained(
     design, workloads = plan.design, plan.workloads
     with Phase("reading checkpoints", show=show):
         training = Training(plan, hosts, Checkpoints(folder.checkpoints) if folder else None)
-    pool = ThreadPoolExecutor(hardware.cores(), initializer=_same_config())
+    pool = ThreadPoolExecutor(cores(), initializer=_same_config())
     try:
         _compile(workloads, pool, hosts, show)
         compiled = time.perf_counter()
@@ -138,9 +140,9 @@ def _trained(
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the compiler
     seconds = compiled - plan.began, solved - compiled, time.perf_counter() - solved
-    particulars = records.particulars(design, [workload.group for workload in workloads], *seconds)
-    arrays = training.outputs.arrays | records.moves_of_grids(design)
-    return {"specification": records.outline(design), **particulars}, arrays
+    provenance = description.provenance(design, [workload.group for workload in workloads], *seconds)
+    arrays = training.outputs.arrays | description.moves_of_grids(design)
+    return {"specification": description.outline(design), **provenance, "paths": [w.path for w in workloads]}, arrays
 
 
 def _compile(workloads: list[Workload], pool: ThreadPoolExecutor, hosts: Hosts, show: bool) -> None:

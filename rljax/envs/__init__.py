@@ -6,18 +6,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from rljax.base.errors import UsageError, optional_package, unknown
 from rljax.envs import classic
-from rljax.envs.acrobot import Acrobot
-from rljax.envs.cartpole import CartPole
+from rljax.envs.adapters.gymnasium_tables import from_gymnasium
+from rljax.envs.adapters.gymnax_adapter import from_gymnax
+from rljax.envs.control.acrobot import Acrobot
+from rljax.envs.control.cartpole import CartPole
+from rljax.envs.control.mountain_car import MountainCar
 from rljax.envs.files import load_map, load_maps
-from rljax.envs.finite import FiniteEnv
-from rljax.envs.grids import Gridworld
-from rljax.envs.gymnasium_tables import from_gymnasium
-from rljax.envs.gymnax_adapter import from_gymnax
-from rljax.envs.maps import gridworld
-from rljax.envs.mazes import random_maze, random_mazes
-from rljax.envs.mountain_car import MountainCar
-from rljax.errors import UsageError, optional_package, unknown
+from rljax.envs.finite.world import FiniteEnv
+from rljax.envs.grids.maps import gridworld
+from rljax.envs.grids.mazes import random_maze, random_mazes
+from rljax.envs.grids.world import Gridworld
 from rljax.protocol import Env
 from rljax.settings import configure
 
@@ -92,6 +92,6 @@ def layout_options(name: str) -> dict[str, Any]:
 def to_gymnasium(env: Env) -> Any:
     """`env` as a Gymnasium environment."""
     optional_package("gymnasium")
-    from rljax.envs.gymnasium_view import GymnasiumView
+    from rljax.envs.adapters.gymnasium_view import GymnasiumView
 
     return GymnasiumView(env)

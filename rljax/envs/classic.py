@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from rljax.envs.finite import FiniteEnv
-from rljax.envs.grids import Gridworld
-from rljax.envs.maps import read_cells
+from rljax.envs.finite.world import FiniteEnv
+from rljax.envs.grids.maps import read_cells
+from rljax.envs.grids.world import Gridworld
 from rljax.mdp import MDP
 from rljax.settings import checked, count
 

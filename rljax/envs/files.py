@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from rljax.envs.finite import FiniteEnv
-from rljax.envs.grids import Gridworld
-from rljax.envs.maps import gridworld
-from rljax.envs.table_text import find_header
-from rljax.envs.transition_tables import read_table
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
+from rljax.envs.finite.table_text import find_header
+from rljax.envs.finite.transition_tables import read_table
+from rljax.envs.finite.world import FiniteEnv
+from rljax.envs.grids.maps import gridworld
+from rljax.envs.grids.world import Gridworld
 
 MAX_FILE_BYTES = 2**26
 _NOT_WORLDS = re.compile(r"(\.|~\$).*|(readme|licen[cs]e).*|.*\.(md|png|gif|jpe?g|json|scen)", re.IGNORECASE)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from flax import struct
 
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
 from rljax.mdp.arrays import read_arrays
 from rljax.mdp.checks import checked_policy, distributions, fitted, numbers, state_numbers
 from rljax.mdp.names import Names, checked_names, shown, start_probabilities

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
 from rljax.mdp.checks import fitted, numbers
 from rljax.mdp.names import Names, checked_names, shown, terminal_flags
 from rljax.mdp.padding import padded

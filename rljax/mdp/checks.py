@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
 
 _NOISE = 1e-6  # what arithmetic such as 1 - 0.8 - 0.2 can leave below 0
 _ROUNDING, _MOST_ROUNDING = 5.001e-4, 5e-3  # of a probability written to three decimals, and of a row of them

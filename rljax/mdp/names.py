@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
 from rljax.mdp.checks import distributions, fitted, state_numbers
 
 Names = tuple[Any, ...] | None

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
 from rljax.mdp.checks import numbers
 from rljax.mdp.names import in_order, is_whole, quoted
 from rljax.mdp.padding import padded

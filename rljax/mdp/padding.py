@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
 from rljax.mdp.names import Names, shown
 
 _OUTCOME_BYTES = 21

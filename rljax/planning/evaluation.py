@@ -8,7 +8,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from rljax import policies
-from rljax.batching import computed_once, on_gpu
+from rljax.compiler.xla import matrices
 from rljax.mdp import MDP
 from rljax.planning.accuracy import is_accurate
 from rljax.planning.backups import Lookahead, as_probabilities, fold
@@ -49,26 +49,13 @@ def bellman_equations(mdp: MDP, policy: ArrayLike, discount: ArrayLike) -> Equat
 
 
 def eliminate(chain: Lookahead) -> jax.Array:
-    """Solve a small chain's equations by Gauss-Jordan elimination.
-
-    Each pivot is the sum of the chances of leaving, not 1 less that of staying, so no digits are lost however long the
-    chain lasts. Not `jnp.linalg.solve`: batched calls of it from several threads can deadlock XLA's CPU thread pool.
-    """
+    """The values of a small chain."""
     states = chain.reward.shape[-1]
-    successor, weight, places = chain.successor[:, 0], chain.weight[:, 0], jnp.arange(states + 2)
-    if on_gpu():  # which adds up a scatter in no fixed order
-        onward = fold(jnp.add, jnp.where(successor[..., None] == places[:states], weight[..., None], 0))
-    else:
-        onward = jnp.zeros((states, states), weight.dtype).at[places[:states], successor].add(weight, mode="drop")
+    successor, weight = chain.successor[:, 0], chain.weight[:, 0]
+    onward = matrices.from_successors(successor, weight)
     if chain.restart is not None:
         onward += fold(jnp.add, jnp.where(successor == states, weight, 0))[:, None] * chain.restart
-
-    def remove_state(state: jax.Array, rows: jax.Array) -> jax.Array:
-        leaving = jnp.sum(jnp.where((places > state) & (places <= states), rows[state], 0))
-        pivot_row, entering = computed_once((rows[state] / leaving, rows[:, state]))
-        return jnp.where((places[:states] == state)[:, None], pivot_row, rows + entering[:, None] * pivot_row)
-
-    return lax.fori_loop(0, states, remove_state, jnp.column_stack([onward, chain.leak[0], chain.reward[0]]))[:, -1]
+    return matrices.solve_chain(onward, chain.leak[0], chain.reward[0])
 
 
 def solve_equations(

@@ -3,7 +3,7 @@
 import numpy as np
 from jax.typing import ArrayLike
 
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
 from rljax.mdp import MDP, checked_policy
 from rljax.planning.chains import policy_values
 from rljax.planning.optimum import optimise

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
 from rljax.mdp import MDP
 from rljax.planning.sparse import CANCELLED, HUB, SparseMDPs, across, bounds, matrix
 from rljax.protocol import Env

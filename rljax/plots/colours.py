@@ -10,7 +10,7 @@ from matplotlib.colors import to_hex
 from rljax.results.summary import Ranking
 
 if TYPE_CHECKING:
-    from rljax.results.result import Result
+    from rljax.results.findings import Findings
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#8c6d31")
 """Seven of Okabe and Ito's, which colour-blind readers can tell apart, and a brown."""
@@ -21,7 +21,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 class Palette:
     """A few configurations take the colours in the order in which they were given. Of many, the best take them."""
 
-    def __init__(self, result: "Result") -> None:
+    def __init__(self, result: "Findings") -> None:
         self._columns = result.configs.columns[1:]
         ordered = result.configs[self._columns].drop_duplicates()
         if len(ordered) > len(COLOURS):

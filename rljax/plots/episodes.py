@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from PIL import Image, ImageDraw
 
-from rljax import keys
-from rljax.envs.grids import Gridworld
+from rljax.compiler import keys
+from rljax.envs.grids.world import Gridworld
 from rljax.plots.grids import CELL_COLOURS
 from rljax.results.folder import writing
 from rljax.results.grid_text import by_cell

@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
 from rljax.results.folder import writing
 from rljax.results.text import label
 
@@ -49,7 +49,10 @@ def saved(figure: Figure, path: PathLike) -> Figure:
             raise UsageError(f"cannot tell the picture format of {path}; end its name with .png, .svg or .pdf")
         with writing(Path(path)), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure.savefig(path, dpi=130)
+            try:
+                figure.savefig(path, dpi=130)
+            except RuntimeError as error:  # as .pgf does without LaTeX
+                raise UsageError(f"cannot draw {path}: {str(error).splitlines()[0]}; use .png, .svg or .pdf") from None
     return figure
 
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, to_rgb
 from matplotlib.figure import Figure
 
-from rljax.envs.grids import CLIFF, FLOOR, MOVES, START, SYMBOLS, WALL, Gridworld
+from rljax.envs.grids.world import CLIFF, FLOOR, MOVES, START, SYMBOLS, WALL, Gridworld
 from rljax.plots.figures import PathLike, canvas, literal, saved
 from rljax.results.grid_text import by_cell
 

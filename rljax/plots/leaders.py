@@ -6,20 +6,20 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rljax.envs.grids import GOAL, SYMBOLS, Gridworld
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
+from rljax.envs.grids.world import GOAL, SYMBOLS, Gridworld
 from rljax.plots.colours import Palette
 from rljax.plots.episodes import play, sampler
 from rljax.plots.figures import PathLike, literal, saved
 from rljax.plots.grids import grid
-from rljax.results.result import MOST_ENVS_APART
+from rljax.results.findings import MOST_ENVS_APART
 from rljax.results.summary import Ranking, scores
 from rljax.results.text import names_of
 from rljax.results.trained import TrainedAgent
 from rljax.settings import checked, count
 
 if TYPE_CHECKING:
-    from rljax.results.result import Result
+    from rljax.results.findings import Findings
 
 _LONGEST_PATH = 5000
 
@@ -30,7 +30,7 @@ class _Leader(NamedTuple):
     agent: TrainedAgent
 
 
-def policies(result: "Result", path: PathLike = None, *, metric: str | None = None, top: int = 4) -> Figure:
+def policies(result: "Findings", path: PathLike = None, *, metric: str | None = None, top: int = 4) -> Figure:
     """For the `top` configurations in each of the first few grids: the final policy of the median run, and its path."""
     worlds = _leaders(result, metric, checked("top", top, count(1, 16)))
     if not worlds:
@@ -58,11 +58,11 @@ def policies(result: "Result", path: PathLike = None, *, metric: str | None = No
     return saved(figure, path)
 
 
-def can_draw(result: "Result") -> bool:
+def can_draw(result: "Findings") -> bool:
     return bool(_leaders(result, None, 4))
 
 
-def _leaders(result: "Result", metric: str | None, top: int) -> dict[int, list[_Leader]]:
+def _leaders(result: "Findings", metric: str | None, top: int) -> dict[int, list[_Leader]]:
     """By the world's position. Each agent's best configuration is among them, if there is room."""
     specification, names = result.record["specification"], result.configs["env"].unique()
     if not specification["keep_agents"] or not any("map" in env for env in specification["envs"]):
@@ -82,7 +82,7 @@ def _leaders(result: "Result", metric: str | None, top: int) -> dict[int, list[_
     return {place: leaders for place, leaders in found.items() if leaders}
 
 
-def _leader(result: "Result", run: int) -> _Leader | None:
+def _leader(result: "Findings", run: int) -> _Leader | None:
     config = run // len(result.seeds)
     if "map" not in _description(result, config) or result.columns["diverged"][run]:
         return None
@@ -93,12 +93,12 @@ def _leader(result: "Result", run: int) -> _Leader | None:
     return None if trained.agent.estimates == "v" else _Leader(config, run, trained)
 
 
-def _description(result: "Result", config: int) -> dict:
+def _description(result: "Findings", config: int) -> dict:
     specification = result.record["specification"]
     return specification["envs"][specification["pairs"][config][0]]
 
 
-def _grid_of(result: "Result", place: int, config: int) -> Gridworld:
+def _grid_of(result: "Findings", place: int, config: int) -> Gridworld:
     description = _description(result, config)
     settings = {name: description["settings"][name] for name in ("slip", "time_limit")}
     env = Gridworld.from_cells(

@@ -8,7 +8,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from rljax import stats
-from rljax.errors import unknown
+from rljax.base.errors import unknown
 from rljax.plots.colours import COLOURS, Palette
 from rljax.plots.figures import SMALL_LEGEND, PathLike, literal, panels, saved
 from rljax.results.lines import mean_curve
@@ -18,7 +18,7 @@ from rljax.results.text import cell, names_of
 from rljax.settings import checked, count
 
 if TYPE_CHECKING:
-    from rljax.results.result import Result
+    from rljax.results.findings import Findings
 
 _MOST_IN_GREY = 500
 _NAMES = {**CURVES, "episodes": "episodes a window"}
@@ -27,7 +27,7 @@ _CURVE_OF |= {"final_reward": "reward", "mean_reward": "reward"}
 
 
 def curves(
-    result: "Result",
+    result: "Findings",
     path: PathLike = None,
     *,
     curve: str | None = None,
@@ -57,7 +57,7 @@ def curves(
     return saved(figure, path)
 
 
-def _draw(axes: Axes, result: "Result", curve: str, ranking: Ranking, rows: np.ndarray, palette: Palette) -> None:
+def _draw(axes: Axes, result: "Findings", curve: str, ranking: Ranking, rows: np.ndarray, palette: Palette) -> None:
     found, x, means = ranking.found, result.curve_x, []
     names = names_of(found.labels.drop(columns="env", errors="ignore"), rows)
     for place, (row, name, colour) in enumerate(zip(rows, names, palette.of(found.labels.iloc[rows]), strict=True)):
@@ -75,7 +75,7 @@ def _draw(axes: Axes, result: "Result", curve: str, ranking: Ranking, rows: np.n
     _fit_view(axes, np.array(means), ranking.values[rows].mean(axis=1) if _marks_final_policies(curve, ranking) else [])
 
 
-def _draw_the_rest(axes: Axes, result: "Result", curve: str, ranking: Ranking, rows: np.ndarray) -> None:
+def _draw_the_rest(axes: Axes, result: "Findings", curve: str, ranking: Ranking, rows: np.ndarray) -> None:
     if len(rows):
         drawn, x = rows[:: -(-len(rows) // _MOST_IN_GREY)], result.curve_x
         lines = [np.column_stack([x, mean_curve(result, curve, ranking.found, row, band=False)[0]]) for row in drawn]
@@ -83,7 +83,7 @@ def _draw_the_rest(axes: Axes, result: "Result", curve: str, ranking: Ranking, r
         axes.add_collection(LineCollection(lines, colors="0.8", linewidths=0.6, zorder=0, label=others), autolim=False)
 
 
-def _explain(axes: Axes, result: "Result", curve: str, ranking: Ranking, rows: np.ndarray) -> None:
+def _explain(axes: Axes, result: "Findings", curve: str, ranking: Ranking, rows: np.ndarray) -> None:
     found, end = ranking.found, result.curve_x[-1]
     runs = found.runs.shape[1]
     place = found.labels["env"].iloc[rows[0]] if "env" in found.labels else f"{found.worlds:,} environments"

@@ -7,21 +7,21 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rljax.errors import UsageError, unknown
+from rljax.base.errors import UsageError, unknown
 from rljax.plots.colours import GREY, Palette
 from rljax.plots.figures import SMALL_LEGEND, PathLike, literal, panels, saved
 from rljax.results.metrics import Metric
 from rljax.results.text import cell
 
 if TYPE_CHECKING:
-    from rljax.results.result import Result
+    from rljax.results.findings import Findings
 
 _MOST_LEVELS = 24
 _MARKERS, _DASHES = "osD^vPX*", ("-", "--", ":", "-.")
 
 
 def sensitivity(
-    result: "Result", setting: str, path: PathLike = None, *, metric: str | None = None, axes: Axes | None = None
+    result: "Findings", setting: str, path: PathLike = None, *, metric: str | None = None, axes: Axes | None = None
 ) -> Figure:
     """The metric against one setting, with 95% intervals: a line for each agent, or points after a random search."""
     table, ranked = _best_at_each(result, metric, [setting])
@@ -59,7 +59,7 @@ def _line(axes: Axes, line: pd.DataFrame, name: str, number: int, metric: Metric
         axes.plot(line["x"][~finite], edge, "x", color="0.3", transform=axes.get_xaxis_transform(), label=label)
 
 
-def heatmap(result: "Result", x: str, y: str, path: PathLike = None, *, metric: str | None = None) -> Figure:
+def heatmap(result: "Findings", x: str, y: str, path: PathLike = None, *, metric: str | None = None) -> Figure:
     """The metric over two settings, a panel for each agent. Brighter is better; grey or a cross is a failure."""
     if x == y:
         raise UsageError("a heat map needs two different settings")
@@ -102,7 +102,7 @@ def _points(axes: Axes, panel: pd.DataFrame, x: str, y: str, scale: dict[str, An
     return axes.scatter(panel[x][finite], panel[y][finite], c=panel["mean"][finite], **scale)
 
 
-def _best_at_each(result: "Result", metric: str | None, settings: list[str]) -> tuple[pd.DataFrame, Metric]:
+def _best_at_each(result: "Findings", metric: str | None, settings: list[str]) -> tuple[pd.DataFrame, Metric]:
     for name in settings:
         if name not in result.configs.columns[2:]:
             raise unknown("varied setting", name, result.configs.columns[2:].tolist() or ["(none was varied)"])
@@ -117,7 +117,7 @@ def _series(table: pd.DataFrame) -> list[str]:
     return ["env", "agent"] if "env" in table and table["env"].nunique() > 1 else ["agent"]
 
 
-def _title(result: "Result", metric: Metric, shown: list[str], rows: pd.DataFrame) -> str:
+def _title(result: "Findings", metric: Metric, shown: list[str], rows: pd.DataFrame) -> str:
     hidden = [name for name in result.configs.columns[2:] if name not in shown and result.configs[name].nunique() > 1]
     return (result.meaning(metric.text, rows.index) or metric.text) + (
         ", at the best of the other settings" if hidden else ""

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from rljax.errors import UsageError
-from rljax.results.sameness import difference
+from rljax.base.errors import UsageError
+from rljax.results.sameness import difference, is_taken_on_trust
 from rljax.results.versions import versions
 
 FORMAT_VERSION = 3
@@ -30,7 +30,7 @@ RECORD, ARRAYS, RUNS, SUMMARY, CURVES, POLICIES, CHECKPOINTS = _OUR_NAMES = (
     "checkpoints",
 )
 _CHECKPOINT = re.compile(r"\d{6,}-(un)?finished-[0-9a-f]{8}(-host.*)?")
-_SCRATCH = re.compile(r"partial(-host\d+|-old)?")
+SCRATCH = re.compile(r"partial(-host\d+|-old)?")
 Writers = Mapping[str, Callable[[Path], Any]]
 
 
@@ -63,7 +63,7 @@ class Folder:
             kept = {key: stored[key] for key in ("specification", "earlier_versions") if key in stored}
             with writing(self.path):
                 self._store(stored, record | kept, writers)
-            self._remove_checkpoints(_CHECKPOINT, _SCRATCH)
+            self._remove_checkpoints(_CHECKPOINT, SCRATCH)
             return self._record()
         missing = [name for name in stored["files"] if not (self.path / name).exists()]
         if wanted := {name: writer for name, writer in writers.items() if name in (*changed, *missing)}:
@@ -144,7 +144,7 @@ class Folder:
         ours = self._checkpoints_like(*patterns)
         for path in ours:
             shutil.rmtree(path, ignore_errors=True)
-        if ours or _SCRATCH in patterns:
+        if ours or SCRATCH in patterns:
             with contextlib.suppress(OSError):  # it holds something of the user's
                 self.checkpoints.rmdir()
 
@@ -162,6 +162,9 @@ class Folder:
         record = self._record()
         if found := difference(record["specification"], specification):
             raise UsageError(f"{self.path} holds a different sweep: {found}")
+        if is_taken_on_trust(record["specification"], specification):
+            note = "was made by rljax 0.2.0 or earlier, which did not record your own code; it is taken to be unchanged"
+            print(f"{self.path} {note}.", file=sys.stderr)
         return record
 
     def _record(self) -> dict[str, Any]:

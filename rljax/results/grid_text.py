@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rljax.envs.grids import FLOOR, START, SYMBOLS, WALL, Gridworld
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
+from rljax.envs.grids.world import FLOOR, START, SYMBOLS, WALL, Gridworld
 
 _ARROWS = "↑→↓←"
 

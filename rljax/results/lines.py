@@ -9,12 +9,12 @@ from rljax.results import windows
 from rljax.results.samples import Samples
 
 if TYPE_CHECKING:
-    from rljax.results.result import Result
+    from rljax.results.findings import Findings
 
 _FEWEST_EPISODES = 50  # behind a point of the score, which is a window's reward over the episodes that ended in it
 
 
-def mean_curve(result: "Result", curve: str, found: Samples, row: int, band: bool = True) -> stats.Interval:
+def mean_curve(result: "Findings", curve: str, found: Samples, row: int, band: bool = True) -> stats.Interval:
     """`[points]` arrays for one row of `found`; NaN through a tenth in which no run has a value."""
     runs, x = found.runs[row], result.curve_x
     by_step = result.score_kinds[runs[0] // len(result.seeds)] == windows.BY_STEP

@@ -4,10 +4,14 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple, Self
 
-from rljax.episodes import SCORE_DISCOUNT
-from rljax.errors import UsageError, unknown
+from rljax.base.errors import UsageError, unknown
 from rljax.results.windows import BY_EPISODE, BY_STEP, DISCOUNTED
+from rljax.run.episodes import SCORE_DISCOUNT
 
+COLUMNS = (  # noqa: SIM905
+    "steps episodes score mean_return final_return mean_reward final_reward mean_length regret q_error value_error "
+    "greedy_return diverged untrained"
+).split()
 AT_OWN_DISCOUNT = ("regret", "q_error", "value_error")
 """These mean something else at each discount."""
 OF_EPISODES = ("mean_return", "final_return", "mean_length", "return", "length")

@@ -15,6 +15,11 @@ def difference(stored: Json, given: Json) -> str | None:
     return None if _equal(stored, given) else next(_differences(stored, given), None)
 
 
+def is_taken_on_trust(stored: Json, given: Json) -> bool:
+    """Whether there is code of the user's that cannot be compared, since formats 1 and 2 did not record it."""
+    return "code" not in stored and any(entry["own"] for side in _SIDES for entry in given.get("code", _NO_CODE)[side])
+
+
 def as_trained(outline: Json, specification: Json) -> dict[str, Any]:
     """A specification that was made late, without the traces of any code that may have changed since training."""
     then, now = outline["code"], specification["code"]
@@ -35,10 +40,8 @@ def _differences(stored: Json, given: Json) -> Iterator[str]:
         entries = [{variant: entry for entry in code[side] for variant in entry["variants"]} for code in codes]
         for variant, (old, new) in enumerate(zip(stored[side], given[side], strict=True)):
             was, now = (each.get(variant, {}) for each in entries)
-            if "code" in stored and "code" in given:
-                faults = _of_code(was, now, codes[0].get("tools") == codes[1].get("tools"))
-            else:
-                faults = _unrecorded(was.get("own") or now.get("own"))
+            recorded = "code" in stored and "code" in given
+            faults = _of_code(was, now, codes[0].get("tools") == codes[1].get("tools")) if recorded else ()
             for fault in (*faults, *_of_settings(old, new)):
                 yield f"in the {noun} {new['name']}, {fault}"
     old, new = (each.get("code", _NO_CODE)["patches"] for each in (stored, given))
@@ -76,11 +79,6 @@ def _of_code(old: Json, new: Json, same_tools: bool) -> Iterator[str]:
             f"the code uses {unseen[0]}, which can be checked only with the versions and the kind of device that "
             "stored it; use those, or another folder"
         )
-
-
-def _unrecorded(has_own_code: bool) -> Iterator[str]:
-    if has_own_code:
-        yield "rljax 0.2.0 and earlier did not record your own code; open it with rljax.load, or use another folder"
 
 
 def _differing(old: Json, new: Json) -> list[str]:

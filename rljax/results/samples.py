@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rljax import stats
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
 
 
 class Samples(NamedTuple):

@@ -11,14 +11,14 @@ from rljax.results.metrics import AT_OWN_DISCOUNT, MEANINGS, OF_EPISODES, Metric
 from rljax.results.samples import Samples
 
 if TYPE_CHECKING:
-    from rljax.results.result import Result
+    from rljax.results.findings import Findings
 
 _NEARLY_EQUAL = 0.05
 """However few the seeds, rows further apart than this share of the leader's mean have not ended equally well."""
 _MOST_TIERS = 100
 
 
-def default_metric(result: "Result") -> str:
+def default_metric(result: "Findings") -> str:
     """The error of a prediction, or the return of the final policy where that tells policies apart; else the score."""
 
     def all_runs_have(name: str) -> bool:
@@ -31,7 +31,7 @@ def default_metric(result: "Result") -> str:
     return "score" if result.tallies else "final_return"
 
 
-def scores(result: "Result", metric: Metric, runs: np.ndarray) -> np.ndarray:
+def scores(result: "Findings", metric: Metric, runs: np.ndarray) -> np.ndarray:
     """The metric of `runs`, with the worst infinity for a failure. A row in which no run has it is NaN."""
     if metric.of == "column":
         column = result.runs[metric.name].reindex(range(len(result.columns["steps"])))
@@ -47,7 +47,7 @@ def scores(result: "Result", metric: Metric, runs: np.ndarray) -> np.ndarray:
     return np.where((np.isnan(values) | diverged) & applies, -metric.sign * np.inf, values)
 
 
-def speed_metric(result: "Result", metric: Metric) -> Metric:
+def speed_metric(result: "Findings", metric: Metric) -> Metric:
     """What tells how fast a configuration learned: the same thing, over all training."""
     of_score = "area:score" if result.tallies else "mean_return"
     return result.parsed("area:value_error" if metric.name == "value_error" else of_score)
@@ -56,7 +56,7 @@ def speed_metric(result: "Result", metric: Metric) -> Metric:
 class Ranking:
     """The rows of `found` in `order`, best first. With no metric asked for, rows that end alike go by their speed."""
 
-    def __init__(self, result: "Result", found: Samples, asked: str | None, confidence: float = 0.95) -> None:
+    def __init__(self, result: "Findings", found: Samples, asked: str | None, confidence: float = 0.95) -> None:
         self._result, self.found, self._confidence = result, found, confidence
         asked = asked or result.chosen_metric
         self.metric, self.by_speed = result.parsed(asked or result.metric), asked is None
@@ -93,7 +93,7 @@ class Ranking:
         return [self.order[places] for places in _places(self._world[self.order])]
 
     def table(self) -> pd.DataFrame:
-        """`Result.summary`."""
+        """`Findings.summary`."""
         result, found, runs = self._result, self.found, self.found.runs
         added: dict[str, object] = {"runs": runs.shape[1], "metric": self.metric.text}
         for statistic in stats.STATISTICS:

@@ -11,13 +11,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rljax.errors import printable
+from rljax.base.errors import printable
 from rljax.results import windows
 from rljax.results.summary import Ranking
 from rljax.results.text import cell, label, names_of
 
 if TYPE_CHECKING:
-    from rljax.results.result import Result
+    from rljax.results.findings import Findings
 
 _MOST_TABLES, _PROSE_WIDTH = 12, 116
 _FEWEST_EPISODES = 3
@@ -29,7 +29,7 @@ _COUNTS = {
 }
 
 
-def ranked_table(result: "Result", metric: str | None, top: int, pool_envs: bool) -> str:
+def ranked_table(result: "Findings", metric: str | None, top: int, pool_envs: bool) -> str:
     """A table for each world, or one for many worlds together, and then a key to the columns."""
     ranking = Ranking(result, result.samples(pool_envs), metric)
     summary, tasks = ranking.table(), ranking.by_task()
@@ -42,7 +42,7 @@ def ranked_table(result: "Result", metric: str | None, top: int, pool_envs: bool
     return "\n".join([*lines, *(_wrapped(f"{name}: {meaning}.", "  ") for name, meaning in key.items())])
 
 
-def _section(result: "Result", ranking: Ranking, rows: pd.DataFrame, top: int, key: dict[str, str]) -> list[str]:
+def _section(result: "Findings", ranking: Ranking, rows: pd.DataFrame, top: int, key: dict[str, str]) -> list[str]:
     """One table. It adds what its columns mean to `key`."""
     metric, found, shown = ranking.metric, ranking.found, rows.head(top)
     configs = found.runs[rows.index, 0] // len(result.seeds)
@@ -85,7 +85,7 @@ def _section(result: "Result", ranking: Ranking, rows: pd.DataFrame, top: int, k
     return [*lines, *(f"\n{_wrapped(note)}" for note in notes if note), ""]
 
 
-def _heading(result: "Result", ranking: Ranking, rows: pd.DataFrame, config: int) -> str:
+def _heading(result: "Findings", ranking: Ranking, rows: pd.DataFrame, config: int) -> str:
     metric, found = ranking.metric, ranking.found
     place = label(rows["env"].iloc[0]) if "env" in rows else f"{found.worlds:,} environments pooled"
     if ranking.splits_discounts:
@@ -108,7 +108,7 @@ def _other_tasks(rows: pd.DataFrame) -> str:
     return varied and f"Rows that differ in {varied} face different tasks, so a better row may only have an easier one."
 
 
-def _too_few_episodes(result: "Result", runs: np.ndarray) -> str:
+def _too_few_episodes(result: "Findings", runs: np.ndarray) -> str:
     by_step = result.score_kinds[runs[0] // len(result.seeds)] == windows.BY_STEP
     ended = windows.episodes_in(result, runs, windows.tenths(result)[-1]).sum(axis=1)
     if by_step or result.curve_unit == "episodes" or np.median(ended) >= _FEWEST_EPISODES:
@@ -119,7 +119,7 @@ def _too_few_episodes(result: "Result", runs: np.ndarray) -> str:
     )
 
 
-def _cost_of_exploring(result: "Result", rows: pd.DataFrame) -> str:
+def _cost_of_exploring(result: "Findings", rows: pd.DataFrame) -> str:
     """Why the row that earns the most may not be the one with the best policy, as with SARSA on the cliff."""
     tasks = rows[_varied_in_world(rows)].map(label)
     rivals = rows[~rows["tied_with_best"] & (tasks == tasks.iloc[0]).all(axis=1)].dropna(subset="optimal")

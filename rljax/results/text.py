@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from rljax.errors import printable
+from rljax.base.errors import printable
 
 _MOST_TYPED = 9  # digits
 

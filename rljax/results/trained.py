@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from rljax import agents
-from rljax.errors import UsageError
+from rljax.base.errors import UsageError
+from rljax.base.trees import from_named_arrays, named_arrays
 from rljax.protocol import Agent, Spec
-from rljax.rollout import played_policy
+from rljax.run.rollout import played_policy
 from rljax.settings import configure
-from rljax.trees import from_named_arrays, named_arrays
 
 
 class TrainedAgent:
@@ -88,10 +88,13 @@ def rebuilt(agent: Agent, stored_spec: Mapping[str, Any], arrays: Mapping[str, n
     fields = {name: _tuples(value) for name, value in stored_spec.items()}
     fields["legal"] = fields["legal"] and np.ones((fields["num_states"], fields["num_actions"]), bool)
     spec = Spec(**fields)
-    template = jax.eval_shape(lambda: agent.learned(agent.init(jax.random.key(0), spec)))
-    shapes = jax.eval_shape(named_arrays, template)
-    if shapes.keys() != arrays.keys():
+    # An earlier release kept only what a parent class's `learned` keeps.
+    whole = jax.eval_shape(lambda: agent.init(jax.random.key(0), spec))
+    templates = (jax.eval_shape(keep, whole) for keep in (agent.kept, agent.learned))
+    template = next((each for each in templates if jax.eval_shape(named_arrays, each).keys() == arrays.keys()), None)
+    if template is None:
         raise UsageError("the stored state does not fit that agent; pass the kind of agent that was trained")
+    shapes = jax.eval_shape(named_arrays, template)
     cut = {
         name: array[tuple(map(slice, shapes[name].shape))]
         if agent.tabular and array.ndim == shapes[name].ndim

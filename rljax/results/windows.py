@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from rljax.budget import window_edges
-from rljax.curves import windows_in_a_tenth
+from rljax.run.budget import window_edges
+from rljax.run.curves import windows_in_a_tenth
 
 if TYPE_CHECKING:
-    from rljax.results.result import Result
+    from rljax.results.findings import Findings
 
 BY_EPISODE, DISCOUNTED, BY_STEP = range(3)
 """The kinds of score."""
 _COUNTED_ONCE = ("episodes", "regret", "value_error")  # each window has one reading
 
 
-def score_kinds(result: "Result") -> np.ndarray:
+def score_kinds(result: "Findings") -> np.ndarray:
     """For each configuration, the kind of score that shows learning in its world. Pooled worlds share one.
 
     Where time costs nothing, a return cannot tell a quick policy from a slow one. If only the ends pay, and all alike,
@@ -39,14 +39,14 @@ def score_kinds(result: "Result") -> np.ndarray:
     return np.select([by_step, time_is_free & can_hurry], [BY_STEP, DISCOUNTED], BY_EPISODE)
 
 
-def tenths(result: "Result") -> list[slice]:
+def tenths(result: "Findings") -> list[slice]:
     """The windows of each tenth of training, counted back from the end."""
     points = len(result.curve_x)
     edges = [0, *range(points, 0, -windows_in_a_tenth(points))[::-1]]
     return [slice(*ends) for ends in itertools.pairwise(edges)]
 
 
-def shares(result: "Result", curve: str, runs: np.ndarray, tenth: slice) -> tuple[np.ndarray, np.ndarray]:
+def shares(result: "Findings", curve: str, runs: np.ndarray, tenth: slice) -> tuple[np.ndarray, np.ndarray]:
     """`[runs, windows]` parts of each run's value in one tenth, and the windows' weights, which sum to 1 for a run.
 
     A run that has no value there has zeros. An episode that lasts the whole tenth counts toward the score as it stands.
@@ -58,14 +58,14 @@ def shares(result: "Result", curve: str, runs: np.ndarray, tenth: slice) -> tupl
     return totals / np.maximum(whole, 1), counts / np.maximum(whole, 1)
 
 
-def value_in(result: "Result", curve: str, tenth: slice) -> np.ndarray:
+def value_in(result: "Findings", curve: str, tenth: slice) -> np.ndarray:
     """Every run's value of a curve over one tenth of training."""
     parts, weights = shares(result, curve, np.arange(len(result.columns["steps"])), tenth)
     with np.errstate(invalid="ignore"):
         return np.where(weights.any(axis=1), parts.sum(axis=1), np.nan)
 
 
-def area(result: "Result", curve: str) -> np.ndarray:
+def area(result: "Findings", curve: str) -> np.ndarray:
     """Every run's mean height of a curve, over the tenths in which it has a value."""
     values = np.array([value_in(result, curve, tenth) for tenth in tenths(result)])
     widths = np.array([[tenth.stop - tenth.start] for tenth in tenths(result)]) * ~np.isnan(values)
@@ -73,14 +73,14 @@ def area(result: "Result", curve: str) -> np.ndarray:
         return np.nansum(values * widths, axis=0) / widths.sum(axis=0)
 
 
-def episodes_in(result: "Result", runs: np.ndarray, windows: slice) -> np.ndarray:
+def episodes_in(result: "Findings", runs: np.ndarray, windows: slice) -> np.ndarray:
     """`[runs, windows]` episodes that ended."""
     if "episodes" in result.curves:
         return result.curves["episodes"][runs, windows].astype(float)
     return np.tile(np.diff(result.curve_x, prepend=0)[windows].astype(float), (len(runs), 1))
 
 
-def _steps_in(result: "Result", runs: np.ndarray, windows: slice) -> np.ndarray:
+def _steps_in(result: "Findings", runs: np.ndarray, windows: slice) -> np.ndarray:
     if result.curve_unit == "episodes":
         return np.nan_to_num(result.curves["length"][runs, windows]) * episodes_in(result, runs, windows)
     lanes, which = np.unique(result.parallel_envs[runs // len(result.seeds)], return_inverse=True)
@@ -88,7 +88,7 @@ def _steps_in(result: "Result", runs: np.ndarray, windows: slice) -> np.ndarray:
     return np.diff(edges, prepend=0)[:, windows][which]
 
 
-def _sums(result: "Result", curve: str, runs: np.ndarray, windows: slice) -> tuple[np.ndarray, np.ndarray]:
+def _sums(result: "Findings", curve: str, runs: np.ndarray, windows: slice) -> tuple[np.ndarray, np.ndarray]:
     if curve == "score":
         return _score_sums(result, runs, windows)
     values = result.curves[curve][runs, windows].astype(float)
@@ -98,7 +98,7 @@ def _sums(result: "Result", curve: str, runs: np.ndarray, windows: slice) -> tup
     return np.where(counts > 0, values, 0) * counts, counts
 
 
-def _score_sums(result: "Result", runs: np.ndarray, windows: slice) -> tuple[np.ndarray, np.ndarray]:
+def _score_sums(result: "Findings", runs: np.ndarray, windows: slice) -> tuple[np.ndarray, np.ndarray]:
     kinds = result.score_kinds[runs // len(result.seeds), None]
     rewards, steps = _sums(result, "reward", runs, windows)
     returns = rewards if result.curve_unit == "steps" else _sums(result, "return", runs, windows)[0]

@@ -1,0 +1,1 @@
+"""Learners of tables, one to a file."""

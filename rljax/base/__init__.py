@@ -1,0 +1,1 @@
+"""What every layer uses: errors, pytrees, progress and the limits of the machine."""

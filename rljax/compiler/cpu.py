@@ -1,0 +1,119 @@
+"""A kernel as machine code for this CPU, run on all its cores."""
+
+import ctypes
+import functools
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+
+from rljax.base.machine import cores
+from rljax.compiler import llvm
+from rljax.compiler.program import Unsupported
+from rljax.compiler.source import Source
+
+_ALIGNMENT, _PARTS_A_CORE = 64, 4
+# By architecture: how to save the floating-point mode, to flush tiny numbers to zero, and to restore it.
+_FLUSHING = {
+    "x86_64": (
+        "declare void @llvm.x86.sse.stmxcsr(ptr)\ndeclare void @llvm.x86.sse.ldmxcsr(ptr)",
+        "%mode = alloca i32\n%flushing = alloca i32\ncall void @llvm.x86.sse.stmxcsr(ptr %mode)\n"
+        f"store i32 {0x9FC0}, ptr %flushing\ncall void @llvm.x86.sse.ldmxcsr(ptr %flushing)",
+        "call void @llvm.x86.sse.ldmxcsr(ptr %mode)",
+    ),
+    "aarch64": (
+        "declare i64 @llvm.aarch64.get.fpcr()\ndeclare void @llvm.aarch64.set.fpcr(i64)",
+        f"%mode = call i64 @llvm.aarch64.get.fpcr()\n%flushing = or i64 %mode, {1 << 24}\n"
+        "call void @llvm.aarch64.set.fpcr(i64 %flushing)",
+        "call void @llvm.aarch64.set.fpcr(i64 %mode)",
+    ),
+}
+
+
+def host_machine() -> Any:
+    """RLJAX_CPU names another processor to compile for, such as haswell to keep to AVX2."""
+    binding, name = llvm.binding(), os.environ.get("RLJAX_CPU")
+    processor = (name, "") if name else (binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
+    return binding.Target.from_default_triple().create_target_machine(
+        *processor, opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+def module_for(source: Source, machine: Any) -> Any:
+    """With `@entry(first, last, scratch, pointers)`, which does the runs from `first` to `last`."""
+    architecture = machine.triple.partition("-")[0].replace("arm64", "aarch64")
+    if architecture not in _FLUSHING:
+        raise Unsupported(f"there is no kernel for {architecture} processors")
+    declarations, flush, restore = _FLUSHING[architecture]
+    numbers = range(source.pointers)
+    loads = "\n".join(
+        f"%at{k} = getelementptr ptr, ptr %pointers, i64 {k}\n%p{k} = load ptr, ptr %at{k}" for k in numbers
+    )
+    entry = f"""
+define void @entry(i64 %first, i64 %last, ptr %scratch, ptr %pointers) {{
+start:
+{flush}
+{loads}
+br label %turn
+turn:
+%run = phi i64 [%first, %start], [%next, %turn]
+call void @runs(i64 %run, i64 %last, ptr %scratch{"".join(f", ptr %p{k}" for k in numbers)}) noinline
+%next = add i64 %run, {source.width}
+%more = icmp ule i64 %next, %last
+br i1 %more, label %turn, label %done
+done:
+{restore}
+ret void
+}}"""
+    return llvm.optimised("\n".join([source.text, declarations, entry]), machine)
+
+
+@functools.lru_cache(maxsize=256)
+def _machine_code(source: Source) -> Any:
+    machine = host_machine()
+    engine = llvm.binding().create_mcjit_compiler(module_for(source, machine), machine)
+    engine.finalize_object()
+    signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+    entry: Any = signature(engine.get_function_address("entry"))
+    entry.engine = engine  # which owns the code
+    return entry
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores(), "rljax-kernel")
+
+
+class CpuKernel:
+    def __init__(self, source: Source, threads: int) -> None:
+        self._source, self._entry, self._threads = source, _machine_code(source), threads
+
+    def run(self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
+        """Fill `results`. All the arrays are contiguous, and have the shapes and dtypes of the program."""
+        source, runs = self._source, len(results[0])
+        pointers = np.array([array.ctypes.data for array in (*arguments, *source.constants, *results)], np.uintp)
+        parts = self._threads * _PARTS_A_CORE if self._threads > 1 else 1
+        size = source.width * -(-runs // (source.width * parts))
+
+        def part(first: int) -> None:
+            scratch = np.empty(source.scratch_bytes + _ALIGNMENT, np.uint8)
+            self._entry(
+                first,
+                min(first + size, runs) - 1,
+                -(-scratch.ctypes.data // _ALIGNMENT) * _ALIGNMENT,
+                pointers.ctypes.data,
+            )
+
+        list((_pool(os.getpid()).map if runs > size else map)(part, range(0, runs, size)))
+
+    def __call__(self, arguments: Sequence[jax.Array], results: Sequence[jax.ShapeDtypeStruct]) -> list[jax.Array]:
+        """In traced code. XLA lends its buffers, so nothing is copied on the way."""
+
+        def callback(context: Any, outputs: Any, *inputs: Any) -> None:
+            self.run(list(map(np.asarray, inputs)), list(map(np.asarray, outputs)))
+
+        return buffer_callback(callback, list(results))(*arguments)

@@ -1,0 +1,103 @@
+"""exp, log and their kin from additions, products and quotients alone, so that they round alike on every machine."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from rljax.compiler.builder import Value
+
+_LN2_HIGH = 0.693145751953125  # it has so few bits that its product with an exponent is exact
+_LN2_LOW = 1.4286068203094173e-06
+# Giles, "Approximating the erfinv function" (2011), for single precision: near the middle, and in the tails.
+_MIDDLE = [1.50140941, 0.246640727, -0.00417768164, -0.00125372503, 0.00021858087, -4.39150654e-06, -3.5233877e-06]
+_MIDDLE += [3.43273939e-07, 2.81022636e-08]
+_TAILS = [2.83297682, 1.00167406, 0.00943887047, -0.0076224613, 0.00573950773, -0.00367342844, 0.00134934322]
+_TAILS += [0.000100950558, -0.000200214257]
+
+
+def exp(x: Value) -> Value:
+    """2**n * e**r, where r = x - n ln 2 is small."""
+    code, info = x.code, np.finfo(x.dtype)
+    most = (info.maxexp + 1) * math.log(2)
+    within = code.select(x > most, most, code.select(x > -most, x, -most))
+    rounder = 1.5 * 2.0**info.nmant  # adding it leaves the nearest whole number in the lowest bits
+    shifted = within * (1 / math.log(2)) + rounder
+    n, whole = shifted - rounder, _bits(shifted) - _bits(code.constant(rounder, x.dtype))
+    r = (within - n * _LN2_HIGH) - n * _LN2_LOW
+    series = _polynomial(r, [1 / math.factorial(k) for k in range(2, 8 if x.dtype.itemsize == 4 else 14)])
+    half = code.binary("ashr", whole, 1)  # in two factors, since 2**n itself may not be a normal number
+    result = (1 + (r + r * r * series)) * _power_of_two(half, x.dtype) * _power_of_two(whole - half, x.dtype)
+    return code.select(x.differs(x), x, result)
+
+
+def log(x: Value) -> Value:
+    """n ln 2 + 2 atanh((m - 1) / (m + 1)), where x = 2**n * m and m is near 1."""
+    code, info = x.code, np.finfo(x.dtype)
+    whole = code.binary("ashr", _bits(x) - _bits(code.constant(math.sqrt(0.5), x.dtype)), info.nmant)
+    n, f = whole.cast("sitofp", x.dtype), (_bits(x) - (whole << info.nmant)).view(x.dtype) - 1
+    s = f / (f + 2)
+    series = s * s * _polynomial(s * s, [2 / k for k in range(3, 11 if x.dtype.itemsize == 4 else 23, 2)])
+    result = n * _LN2_HIGH + (f - (s * (f - series) - n * _LN2_LOW))
+    result = code.select(x < math.inf, result, x)
+    return code.select(x.equals(0), -math.inf, code.select(x < 0, math.nan, result))
+
+
+def log1p(x: Value) -> Value:
+    """The rounding of 1 + x is undone by the ratio of x to what was really added."""
+    whole = 1 + x
+    return x.code.select(whole.equals(1) | x.equals(math.inf), x, log(whole) * (x / (whole - 1)))
+
+
+def expm1(x: Value) -> Value:
+    terms = [1 / math.factorial(k) for k in range(2, 10 if x.dtype.itemsize == 4 else 17)]
+    return x.code.select(_abs(x) < 0.5, x + x * x * _polynomial(x, terms), exp(x) - 1)
+
+
+def tanh(x: Value) -> Value:
+    below = expm1(-2 * _abs(x))
+    return x.code.intrinsic("copysign", below / (below + 2), x)
+
+
+def logistic(x: Value) -> Value:
+    return 1 / (1 + exp(-1 * x))
+
+
+def power(base: Value, exponent: Value) -> Value:
+    """In double precision, since the exponent magnifies the error of the logarithm."""
+    code, wide = base.code, np.dtype(np.float64)
+    size = exp(exponent.cast("fpext", wide) * log(_abs(base).cast("fpext", wide))).cast("fptrunc", base.dtype)
+    size = code.select(
+        exponent.equals(0) | base.equals(1) | (base.equals(-1) & _abs(exponent).equals(math.inf)), 1, size
+    )
+    whole = code.intrinsic("floor", exponent).equals(exponent)
+    odd = whole & code.intrinsic("floor", exponent * 0.5).differs(exponent * 0.5)
+    signed = code.select(odd, code.intrinsic("copysign", size, base), size)
+    return code.select((base < 0) & (base > -math.inf) & ~whole, math.nan, signed)
+
+
+def erf_inv(x: Value) -> Value:
+    code, w = x.code, -1 * log((1 - x) * (1 + x))
+    ratio = code.select(w < 5, _polynomial(w - 2.5, _MIDDLE), _polynomial(code.intrinsic("sqrt", w) - 3, _TAILS))
+    return x * code.select(_abs(x).equals(1), math.inf, ratio)
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Lowest power first."""
+    total = x.code.constant(coefficients[-1], x.dtype)
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def _abs(x: Value) -> Value:
+    return x.code.intrinsic("fabs", x)
+
+
+def _bits(x: Value) -> Value:
+    return x.view(f"i{x.dtype.itemsize}")
+
+
+def _power_of_two(n: Value, dtype: np.dtype) -> Value:
+    info = np.finfo(dtype)
+    return ((n + (info.maxexp - 1)) << info.nmant).view(dtype)

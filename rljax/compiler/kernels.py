@@ -1,0 +1,103 @@
+"""From a function of one run to a kernel for many, on the device at hand."""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from rljax.base.machine import cores
+from rljax.compiler import program, source
+from rljax.compiler.cpu import CpuKernel
+from rljax.compiler.gpu import GpuKernel
+from rljax.compiler.program import Unsupported
+
+PLATFORMS, WIDEST = ("cpu", "cuda"), 16
+_TILE_BYTES = 2**26  # of scratch for one thread; with larger tables, fewer runs go together
+Shapes = Sequence[jax.ShapeDtypeStruct]
+
+
+class Kernel:
+    """`function`, from arrays to a list of arrays, for many runs. Making one raises `Unsupported` if it cannot be done.
+
+    The arguments that are a run's `own`, and all the results, get a leading axis. Without `in_step`, runs go one at a
+    time, which compiles faster and suits a program that has no long loop.
+    """
+
+    def __init__(self, function: Callable[..., Any], shapes: Shapes, own: Sequence[bool], in_step: bool = True) -> None:
+        traced = jax.jit(function, keep_unused=True).trace(*shapes)
+        if traced.jaxpr.effects:
+            raise Unsupported("it has side effects, such as a callback")
+        try:
+            # For a TPU, JAX unrolls its own Threefry and leaves out all that is written for a CPU or a GPU.
+            module = traced.lower(lowering_platforms=("tpu",)).compiler_ir("stablehlo")
+        except NotImplementedError as error:
+            raise Unsupported("it has an operation for one kind of device only") from error
+        self._program, self._in_step = program.parse(module, list(own)), in_step
+        self._source = functools.cache(functools.partial(source.write, self._program))
+        self.scratch_bytes = self._source(1).scratch_bytes
+        """For one run."""
+        self.results = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in self._program.results]
+
+    def width(self, runs: int, threads: int) -> int:
+        """How many runs share a CPU's vectors. Lanes are nearly free, but a core of its own is better."""
+        most = min(WIDEST if self._in_step else 1, _TILE_BYTES // max(1, self.scratch_bytes))
+        share = -(-runs // threads)
+        return 1 if share < 3 or most < 4 else min(1 << (most.bit_length() - 1), max(8, 1 << (share - 1).bit_length()))
+
+    def on(self, platform: str, runs: int, threads: int | None = None) -> Callable[..., list[jax.Array]]:
+        """The call for `runs` runs, to be traced. A CPU uses all its cores, unless told how many `threads`."""
+        threads = threads or cores()
+        if platform not in PLATFORMS:
+            raise Unsupported(f"there is no kernel for a {platform.upper()}")
+        kernel: Any = GpuKernel(self._source(1))
+        if platform == "cpu":
+            kernel = CpuKernel(self._source(self.width(runs, threads)), threads)
+        results = [jax.ShapeDtypeStruct((runs, *var.shape), var.dtype) for var in self.results]
+        return lambda *arguments: kernel(arguments, results)
+
+    def run_on_cpu(self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray], width: int) -> None:
+        CpuKernel(self._source(width), cores()).run([np.ascontiguousarray(array) for array in arguments], results)
+
+    def check_card(self, arguments: Sequence[np.ndarray], runs: int) -> list[np.ndarray]:
+        """The results. It raises `Unsupported` unless the GPU gives just what the CPU gives."""
+        expected = [np.empty((runs, *var.shape), var.dtype) for var in self.results]
+        self.run_on_cpu(arguments, expected, 1)
+        try:
+            found = jax.device_get(jax.jit(self.on("cuda", runs))(*arguments))
+        except Exception as error:  # XLA's compiler and the driver raise many kinds
+            raise Unsupported(
+                f"the GPU could not run its kernel ({str(error).strip().splitlines()[0][:200]})"
+            ) from error
+        if not all(np.array_equal(*pair, equal_nan=True) for pair in zip(found, expected, strict=True)):
+            raise Unsupported("the GPU's kernel did not give the CPU's results")
+        return expected
+
+
+def check_trial() -> None:
+    """`Kernel.check_card` on a small program, for callers that have no real input."""
+
+    def trial(seed: jax.Array) -> list[jax.Array]:
+        def step(time: jax.Array, table: jax.Array) -> jax.Array:
+            row, noise = (time * 7 + seed) % 40, jax.random.normal(jax.random.key(seed + time), dtype=jnp.float32)
+            return table.at[row].add(jnp.exp(noise - table[row + 1].max()) / 3)
+
+        return [lax.fori_loop(0, 100 + seed, step, jnp.zeros((41, 4), jnp.float32))]
+
+    Kernel(trial, [jax.ShapeDtypeStruct((), np.int32)], [True]).check_card([np.arange(70, dtype=np.int32)], 70)
+
+
+@functools.cache
+def card_is_trusted() -> bool:
+    try:
+        with ThreadPoolExecutor(1) as apart:  # from whatever the caller is tracing
+            apart.submit(check_trial).result()
+    except Unsupported as reason:
+        warnings.warn(f"rljax uses XLA in place of its kernels, as {reason}", stacklevel=1)
+        return False
+    return True

@@ -1,0 +1,64 @@
+"""A program as one LLVM function, which reads the arguments of a few runs, does all their work, and writes results."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rljax.compiler.builder import WIDE, Builder, Value
+from rljax.compiler.memory import Scratch, Storage
+from rljax.compiler.program import Region, Var
+from rljax.compiler.tensors import Buffer, Tensor
+from rljax.compiler.translation import Translator
+
+# Numbers too small to be normal count as 0 on every machine, as they do in XLA on a CPU.
+_ATTRIBUTES = '"denormal-fp-math"="preserve-sign" "prefer-vector-width"="512" "min-legal-vector-width"="512"'
+
+
+@dataclass(frozen=True)
+class Source:
+    """`@runs(first, last, scratch, *arguments, *constants, *results)` does `width` runs, from `first` on.
+
+    Lanes past run `last` repeat it, and their results are dropped. Only `scratch` and the results are written.
+    """
+
+    text: str
+    width: int
+    scratch_bytes: int
+    constants: list[np.ndarray] = field(compare=False)
+    """They are passed like arguments, so equal sources can share their machine code."""
+    pointers: int
+    """How many arguments, constants and results it has."""
+
+
+def write(program: Region, width: int) -> Source:
+    """Arguments that vary between runs, and all results, have a leading axis of runs."""
+    code = Builder(width)
+    scratch = Scratch(code, "%scratch")
+    translator, first, last = Translator(code, scratch), Value(code, "%first", WIDE), Value(code, "%last", WIDE)
+
+    def array(pointer: str, var: Var, own: bool) -> Buffer:
+        if own:
+            skip = code.intrinsic("umin", first + code.lane, last) * (var.size * var.dtype.itemsize)
+            pointer = code.named(f"getelementptr inbounds i8, ptr {pointer}, {skip.typed}")
+        return Buffer(code, var.shape, var.dtype, Storage(code, pointer, var.dtype, var.size))
+
+    used = {f"%argument{k}": var for k, var in enumerate(program.arguments) if var in program.needs}
+    copies = {var: translator.allocate(var.shape, var.dtype) for var in used.values() if var.varying and width > 1}
+    with code.each_lane():
+        for pointer, var in used.items():
+            if var in copies:
+                translator.fill(copies[var], array(pointer, var, True))
+    given: dict[Var, Tensor] = {
+        var: translator.settled(copies[var] if var in copies else array(pointer, var, var.varying))
+        for pointer, var in used.items()
+    }
+    results = translator.region(program, given)
+    with code.each_lane(), code.when(first + code.lane <= last):
+        for k, (var, result) in enumerate(zip(program.results, results, strict=True)):
+            translator.fill(array(f"%result{k}", var, True), result)
+    counts = {"argument": len(program.arguments), "constant": len(translator.constants), "result": len(results)}
+    pointers = [f"ptr noalias %{kind}{k}" for kind, count in counts.items() for k in range(count)]
+    parameters = ", ".join(["i64 %first", "i64 %last", "ptr noalias align 64 %scratch", *pointers])
+    function = f"define internal void @runs({parameters}) {_ATTRIBUTES} {{\n{code.text()}\nret void\n}}"
+    text = "\n".join([*sorted(code.declarations), function, scratch.tags()])
+    return Source(text, width, scratch.bytes, translator.constants, len(pointers))

@@ -1,0 +1,1 @@
+"""The exact answers, and the scores of trained runs against them."""

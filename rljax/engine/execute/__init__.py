@@ -1,0 +1,1 @@
+"""Fitting the runs to the devices, compiling them and training them."""

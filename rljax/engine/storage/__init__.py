@@ -1,0 +1,1 @@
+"""Checkpoints, and the outputs of finished runs."""

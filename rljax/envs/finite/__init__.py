@@ -1,0 +1,1 @@
+"""Finite MDPs as worlds, and their transition tables as text."""

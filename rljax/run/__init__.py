@@ -1,0 +1,1 @@
+"""One run: its loop, its budget, its metrics and its evaluation."""

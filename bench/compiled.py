@@ -59,9 +59,14 @@ def _trips(line):
     return found and int(found[1])
 
 
-def advance_program(env, agent, runs, memory):
-    """The program with which a sweep trains, traced."""
+def workload_of(env, agent, runs, memory, by_kernel=True):
     options = design.Options(50_000, None, None, False, False, 0, False)
     workload = Workload(groups.make_groups(design.make_design(env, agent, None, None, runs, options))[0], options)
+    workload.why_xla = workload.why_xla if by_kernel else "it is being compared"
     workload.fit(runs, memory)
-    return programs.traced(workload.layout, workload.shape, "advance", workload.why_xla is None)
+    return workload
+
+
+def program_of(workload, name="advance"):
+    """A program with which a sweep trains, traced."""
+    return programs.traced(workload.layout, workload.shape, name, workload.why_xla is None)

@@ -5,6 +5,7 @@ Each sweep's steps are chosen so that it takes a few seconds on the device at ha
 
 import importlib
 import time
+from unittest import mock
 
 import jax
 import numpy as np
@@ -12,13 +13,11 @@ import numpy as np
 import rljax
 from bench import dqn, replay, updates
 from bench.baselines.worlds import tables_of
-from bench.compiled import advance_program, step_loop
 from bench.report import Side, installed
 from bench.tabular import sweep_side
 from rljax import agents, envs, planning
 from rljax.compiler import device
-from rljax.compiler.xla.hints import compiler_options
-from rljax.compiler.xla.loops import BURST
+from rljax.engine.execute import shapes
 
 TABULAR_UPDATES = {"cpu": 2**28}.get(jax.default_backend(), 2**35)
 DQN_UPDATES = {"cpu": 2**17}.get(jax.default_backend(), 2**21)
@@ -48,24 +47,35 @@ def checks(report):
     report.figure(
         "Q-learning's return in the book's figure 6.3", cliff.runs["mean_return"].mean(), at_least=-82.8, at_most=-78.8
     )
+    report.figure("tabular runs go through a kernel", cliff.record["paths"] == ["kernel"], at_least=1)
     for env, agent in (("frozen-lake", "sarsa"), ("cartpole", "dqn")):
         first, second, fewer = (rljax.sweep(env, agent, seeds=seeds, steps=4000).runs for seeds in (40, 40, 3))
         report.figure(f"{agent} repeats bit for bit", first.equals(second), at_least=1)
         report.figure(f"{agent} is the same in a smaller sweep", first.head(3).equals(fewer))
 
 
-def launches_per_step(env, agent, runs):
-    program = advance_program(env, agent, runs, device.device_memory(0))
-    loop = step_loop(program.lower().compile(compiler_options()).as_text())
-    return loop.launches * (loop.trips / BURST if device.on_gpu() else 1)
+def through_xla(side):
+    def call():
+        with (
+            mock.patch.object(agents.QLearning, "has_network", True),
+            mock.patch.object(shapes, "block_shape", batched),
+        ):
+            return side.call()
+
+    def batched(*arguments, block_shape=shapes.block_shape):
+        return block_shape(*arguments[:-1], alone=False)
+
+    return side._replace(call=call)
 
 
 def tabular(report):
     cliff = envs.make("cliff-walking")
-    world = tables_of([cliff])
+    world, best, on_h100 = tables_of([cliff]), 0, "H100" in jax.devices()[0].device_kind
     for runs in (4096, 65_536, 1_048_576):
         steps = int(np.clip(TABULAR_UPDATES // runs // ROUND * ROUND, ROUND, 100_000))
         sides = {"rljax": sweep_side([cliff], "q-learning", runs, steps, 1, keep_agents=False)}
+        few = max(ROUND, steps // 10 // ROUND * ROUND)
+        sides["XLA"] = through_xla(sweep_side([cliff], "q-learning", runs, few, 1, keep_agents=False))
         if installed("rlax"):
             from bench.baselines import plain_jax
 
@@ -77,16 +87,16 @@ def tabular(report):
             sides["cuda kernel"] = Side(cuda_kernel.program(world, runs, steps), runs * steps, 1)
         title = f"cliff, {runs} runs of {steps} steps"
         rates = report.race(title, sides)
-        report.figure(
-            f"{title}: microseconds per step",
-            1e6 * runs / rates["rljax"],
-            kernels=launches_per_step(cliff, "q-learning", runs),
-        )
-        for name, target in (("plain jax", 2), ("cuda kernel", None)):
+        report.figure(f"{title}: microseconds per step", 1e6 * runs / rates["rljax"])
+        best = max(best, rates["rljax"])
+        for name, target in (
+            ("XLA", 10 if on_h100 and runs == 4096 else None),
+            ("plain jax", 2),
+            ("cuda kernel", None),
+        ):
             if name in rates:
                 report.figure(f"{title}: rljax / {name}", rates["rljax"] / rates[name], at_least=target)
-    if "H100" in jax.devices()[0].device_kind:
-        report.figure("updates a second at the largest size", rates["rljax"], at_least=5e9)
+    report.figure("updates a second at the best size", best, at_least=3e10 if on_h100 else None)
 
 
 def every_agent(report, runs=4096):

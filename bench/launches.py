@@ -1,8 +1,12 @@
-"""Compiles every agent's training for an H100, with no card, and counts what a step launches. It times nothing.
+"""Compiles every agent's training for an H100, with no card, and reads what comes out. It times nothing.
 
 It needs `pip install "jax[cuda13]"`, and JAX_PLATFORMS=cpu.
 """
 
+import re
+import subprocess
+import tempfile
+from pathlib import Path
 from unittest import mock
 
 import jax
@@ -10,11 +14,13 @@ from jax.experimental import topologies
 
 from bench import dqn
 from bench.baselines import dqn_peers
-from bench.baselines.worlds import tables_of
-from bench.compiled import advance_program, step_loop
+from bench.compiled import loops, program_of, step_loop, workload_of
+from bench.learners import TABULAR
 from bench.report import installed
-from rljax import agents, envs
+from rljax import envs
+from rljax.compiler import gpu
 from rljax.compiler.xla.loops import BURST
+from rljax.engine.execute import programs
 
 H100 = """
     platform_name: "CUDA"  device_description_str: "NVIDIA H100 80GB HBM3"
@@ -40,30 +46,41 @@ def run(report):
         with jax.default_device(card):
             return step_loop(traced.lower().compile().as_text())
 
-    def ours(title, env, agent, runs, table):
-        with mock.patch("jax.default_backend", lambda: "gpu"):
-            loop = step_of(advance_program(env, agent, runs, MEMORY))
-        launches = loop.launches * loop.trips / BURST
-        report.figure(f"{title}: launches a step", launches, in_branches_and_loops=loop.further)
-        report.figure(f"{title}: waits for the host", loop.waits, at_most=0)
-        report.figure(f"{title}: copies a table", loop.largest_copy >= runs * table, at_most=0)
-        return launches
-
     cliff = envs.make("cliff-walking")
-    for runs in (4096, 65_536, 1_048_576):
-        tabular = [name for name in agents.BUILT_IN if name != "dqn"]
-        launches = {name: ours(f"{name}, {runs} runs", cliff, name, runs, cliff.spec.num_states) for name in tabular}
-        if installed("rlax"):
-            from bench.baselines import plain_jax
-
-            program, arguments = plain_jax.batched(tables_of([cliff]), runs, 10_000)
-            plain = step_of(program.trace(*arguments)).launches
+    with mock.patch("jax.default_backend", lambda: "gpu"), mock.patch("rljax.compiler.device.platform", lambda: "cuda"):
+        for name in TABULAR:
+            workload = workload_of(cliff, name, 4096, MEMORY)
+            with jax.default_device(card):
+                texts = [program_of(workload, stage).lower().compile().as_text() for stage in programs.NAMES]
             report.figure(
-                f"{runs} runs: plain jax / q-learning", plain / launches["q-learning"], at_least=2, plain=plain
+                f"{name}: kernels in a stretch of training", texts[0].count("xla.gpu.ptx"), at_least=1, at_most=1
             )
-    for runs in (32, 256, 2048):
-        ours(f"dqn, {runs} runs", envs.make("cartpole"), dqn.AGENT, runs, dqn.AGENT.capacity)
+            report.figure(f"{name}: loops that XLA drives", sum(len(loops(text)) for text in texts), at_most=0)
+            assembled(report, name, programs.kernel(workload.layout, "advance", "cuda").kernel)
+        ours = {runs: step_of(program_of(workload_of("cartpole", dqn.AGENT, runs, MEMORY))) for runs in (32, 256, 2048)}
+    for runs, loop in ours.items():
+        title = f"dqn, {runs} runs"
+        report.figure(
+            f"{title}: launches a step", loop.launches * loop.trips / BURST, in_branches_and_loops=loop.further
+        )
+        report.figure(f"{title}: waits for the host", loop.waits, at_most=0)
+        report.figure(f"{title}: copies its buffer", loop.largest_copy >= runs * dqn.AGENT.capacity, at_most=0)
         if installed("gymnax", "flashbax"):
             keys = jax.random.split(jax.random.key(0), runs)
             loop = step_of(jax.jit(jax.vmap(dqn_peers.recipe_run(8000))).trace(keys))
             report.figure(f"recipe, {runs} runs: launches a step", loop.launches, in_branches_and_loops=loop.further)
+
+
+def assembled(report, name, kernel):
+    import nvidia
+
+    ptxas, text = next(Path(nvidia.__path__[0]).rglob("ptxas")), gpu.ptx(kernel.source(1), 4096)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_text(text)
+        words = [ptxas, "-arch=sm_90", "-v", "kernel.ptx", "-o", "kernel.cubin"]
+        said = subprocess.run(words, cwd=folder, check=True, capture_output=True, text=True).stderr
+    registers, spilled = (int(re.search(rf"(\d+) {what}", said)[1]) for what in ("registers", "bytes spill stores"))
+    report.figure(f"{name}: bytes spilled", spilled, at_most=0, registers=registers)
+    # Without .rn, ptxas may merge a product with a sum.
+    loose = re.findall(r"\b(?:fma\S*|mad\S*|(?:add|sub|mul)(?:\.ftz)?|\S+\.(?:approx|full)\S*)\.f(?:32|64)", text)
+    report.figure(f"{name}: instructions whose rounding is left open", len(loose), at_most=0)

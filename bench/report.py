@@ -18,7 +18,7 @@ import psutil
 from rljax.base.machine import cores
 
 PACKAGES = {"jax", "jaxlib", "flax", "optax", "numpy", "numba", "rlax", "gymnasium", "gymnax", "flashbax", "rejax"}
-PACKAGES |= {"mdpax", "pymdptoolbox", "rljax-engine"}
+PACKAGES |= {"mdpax", "pymdptoolbox", "rljax-engine", "llvmlite"}
 
 
 class Side(NamedTuple):

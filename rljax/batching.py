@@ -8,25 +8,31 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from rljax.base.trees import select
+from rljax.compiler.lanes import across_lanes
 from rljax.compiler.xla.loops import branch
 
 T = TypeVar("T")
 
 
-@jax.custom_batching.custom_vmap
 def in_any_run(flag: jax.Array) -> jax.Array:
-    """`flag`; under XLA's `vmap`, whether it holds in any run. A loop on it needs no select of its state."""
+    """Whether `flag` holds in any of the runs that go together. A loop on it needs no select of its state."""
+    return across_lanes(_across_batch(flag))
+
+
+@jax.custom_batching.custom_vmap
+def _across_batch(flag: jax.Array) -> jax.Array:
+    """`flag`; under XLA's `vmap`, whether it holds in any run."""
     return flag
 
 
-@in_any_run.def_vmap
-def _in_any_run_of_batch(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
-    return in_any_run(jnp.any(flags, axis=0)), False
+@_across_batch.def_vmap
+def _any_of_batch(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return _across_batch(jnp.any(flags, axis=0)), False
 
 
 @jax.custom_batching.custom_vmap
 def _in_this_run(flag: jax.Array) -> jax.Array:
-    """`flag`, where it is known to hold `in_any_run`."""
+    """`flag`, where it is known to hold `_across_batch`."""
     return jnp.bool_(True)
 
 
@@ -45,4 +51,4 @@ def when(flag: ArrayLike, change: Callable[[T], T], state: T) -> T:
             jax.tree.structure(state), jax.core.eval_jaxpr(traced.jaxpr, context, *jax.tree.leaves(state))
         )
 
-    return branch(in_any_run(flag), changed, list(traced.consts), state)
+    return branch(_across_batch(flag), changed, list(traced.consts), state)

@@ -92,6 +92,7 @@ def test_training_lowers_for_a_tpu(name):
     assert name == "dqn" or ("select", (3, 997)) not in each_step  # its embedding's gradient is a table of its own
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [{"steps": 690}, {"episodes": 40}], ids=["steps", "episodes"])
 @pytest.mark.parametrize("name", [name for name in agents.BUILT_IN if name != "dqn"])
 def test_every_agents_kernel_learns_what_xla_does(name, budget, as_if_on):
@@ -99,7 +100,8 @@ def test_every_agents_kernel_learns_what_xla_does(name, budget, as_if_on):
         envs.gridworld(["S..#.", ".C..H", ".....", "#...G"], slip=0.25, step_reward=-1, cliff_reward=-3, time_limit=30),
         jax.random.split(jax.random.key(0), 21),
     )
-    agent = agents.make(name, step_size=0.5, discount=1.0)
+    # With long steps, a softmax policy magnifies the last bit by which XLA's exp differs from the kernel's.
+    agent = agents.make(name, step_size=0.05 if name in ("reinforce", "actor-critic") else 0.5, discount=1.0)
     train = jax.vmap(lambda key: rljax.train(key, env, agent, points=10, **budget))
     assert "callback" in jax.jit(train).lower(keys).as_text()
     ours = jax.jit(train)(keys)

@@ -48,6 +48,8 @@ def test_pages(page, run_cli):
         Path("sweep.toml").write_text(text)
         assert run_cli("sweep", "sweep.toml")[0] == 0
     for command in re.findall(r"\brljax (sweep .*)", "".join(blocks(page, "sh")).replace("\\\n", "")):
+        if "--distributed" in command or "--coordinator" in command:  # test_resume.py starts several hosts
+            continue
         shortened = ["--steps", 2000, "--seeds", 1] if "dqn" in command else []  # bench/ trains it in full
         assert run_cli(*shlex.split(command), *shortened)[0] == 0
     for link in re.findall(r"\]\(([^)#]+)[^)]*\)", page.read_text("utf-8")):

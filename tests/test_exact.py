@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from rljax import MDP, agents, envs, planning
+from rljax.engine.exact import ending
 from rljax.engine.exact.answers import Answers
 from rljax.engine.exact.scoring import score
-from rljax.engine.plan import ending
 from rljax.engine.plan.design import Options, make_design
 from rljax.engine.plan.groups import Stack, make_groups
 

@@ -1,6 +1,7 @@
 """Loops and branches. Where runs disagree, those that sit out are masked, and keep their values."""
 
 import contextlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rljax.compiler.builder import Value, Variable
@@ -96,8 +97,14 @@ def case(translator: "Translator", op: Op, number: Value, dying: "Scope") -> lis
     return [found[k] for k in range(len(op.results))]
 
 
+def any_lane(translator: "Translator", op: Op, flags: Tensor) -> list[Tensor]:
+    code = translator.code
+    flag = code.local(flags.at(()))
+    return [translator.small((), [code.in_any_lane(code.active(flag)) if flag.varying else flag], flag.dtype)]
+
+
 def _read(translator: "Translator", var: Var, variables: list[Variable]) -> Tensor:
     return translator.small(var.shape, [variable.get() for variable in variables], var.dtype)
 
 
-OPERATIONS = {"while": while_}
+OPERATIONS: dict[str, Callable[..., list[Tensor]]] = {"while": while_, "any_lane": any_lane}

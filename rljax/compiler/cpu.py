@@ -14,9 +14,10 @@ from jax.experimental.buffer_callback import buffer_callback
 from rljax.base.machine import cores
 from rljax.compiler import llvm
 from rljax.compiler.program import Unsupported
-from rljax.compiler.source import Source
+from rljax.compiler.source import FLUSH_TO_ZERO, Source
 
 _ALIGNMENT, _PARTS_A_CORE = 64, 4
+_HALF_WIDTH_UNITS = ("znver4",)  # they take a 512-bit operation in two halves, and are faster without
 # By architecture: how to save the floating-point mode, to flush tiny numbers to zero, and to restore it.
 _FLUSHING = {
     "x86_64": (
@@ -34,13 +35,15 @@ _FLUSHING = {
 }
 
 
-def host_machine() -> Any:
-    """RLJAX_CPU names another processor to compile for, such as haswell to keep to AVX2."""
+def _processor() -> tuple[str, str]:
+    """Its name and features. RLJAX_CPU names another to compile for, such as haswell to keep to AVX2."""
     binding, name = llvm.binding(), os.environ.get("RLJAX_CPU")
-    processor = (name, "") if name else (binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
-    return binding.Target.from_default_triple().create_target_machine(
-        *processor, opt=2, reloc="pic", codemodel="small", jit=True
-    )
+    return (name, "") if name else (binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
+
+
+def host_machine() -> Any:
+    target = llvm.binding().Target.from_default_triple()
+    return target.create_target_machine(*_processor(), opt=2, reloc="pic", codemodel="small", jit=True)
 
 
 def module_for(source: Source, machine: Any) -> Any:
@@ -49,7 +52,7 @@ def module_for(source: Source, machine: Any) -> Any:
     if architecture not in _FLUSHING:
         raise Unsupported(f"there is no kernel for {architecture} processors")
     declarations, flush, restore = _FLUSHING[architecture]
-    numbers = range(source.pointers)
+    numbers, bits = range(source.pointers), 256 if _processor()[0] in _HALF_WIDTH_UNITS else 512
     loads = "\n".join(
         f"%at{k} = getelementptr ptr, ptr %pointers, i64 {k}\n%p{k} = load ptr, ptr %at{k}" for k in numbers
     )
@@ -68,7 +71,8 @@ br i1 %more, label %turn, label %done
 done:
 {restore}
 ret void
-}}"""
+}}
+attributes #0 = {{ {FLUSH_TO_ZERO} "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}"""
     return llvm.optimised("\n".join([source.text, declarations, entry]), machine)
 
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from rljax.compiler import llvm
-from rljax.compiler.source import Source
+from rljax.compiler.source import FLUSH_TO_ZERO, Source
 
 _OLDEST_CARD = "sm_75"  # the driver translates PTX for any later one
 _WARP, _BLOCK, _ENOUGH_BLOCKS = 32, 128, 256
@@ -22,7 +22,7 @@ def ptx(source: Source, runs: int) -> str:
     declarations = "\n".join(f"declare i32 @llvm.nvvm.read.ptx.sreg.{name}()" for name in _REGISTERS)
     reads = "\n".join(f"%{name} = call i32 @llvm.nvvm.read.ptx.sreg.{name}()" for name in _REGISTERS)
     entry = f"""
-define ptx_kernel void @each_run({pointers}ptr %all_scratch) "denormal-fp-math"="preserve-sign" {{
+define ptx_kernel void @each_run({pointers}ptr %all_scratch) #0 {{
 {reads}
 %before = mul i32 %ctaid.x, %ntid.x
 %thread = add i32 %before, %tid.x
@@ -36,7 +36,8 @@ call void @runs(i64 %run, i64 %run, ptr %scratch{"".join(f", ptr %p{k}" for k in
 br label %done
 done:
 ret void
-}}"""
+}}
+attributes #0 = {{ {FLUSH_TO_ZERO} }}"""
     machine = llvm.binding().Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(_OLDEST_CARD, opt=2)
     return machine.emit_assembly(llvm.optimised("\n".join([source.text, declarations, entry]), machine))
 

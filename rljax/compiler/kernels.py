@@ -17,8 +17,9 @@ from rljax.compiler.cpu import CpuKernel
 from rljax.compiler.gpu import GpuKernel
 from rljax.compiler.program import Unsupported
 
-PLATFORMS, WIDEST = ("cpu", "cuda"), 16
+PLATFORMS, WIDEST = ("cpu", "cuda"), 32
 _TILE_BYTES = 2**26  # of scratch for one thread; with larger tables, fewer runs go together
+_SHORT_PROGRAM = 1600  # instructions; more lanes hide its latencies, where a longer one would run out of registers
 Shapes = Sequence[jax.ShapeDtypeStruct]
 
 
@@ -39,14 +40,15 @@ class Kernel:
         except NotImplementedError as error:
             raise Unsupported("it has an operation for one kind of device only") from error
         self._program, self._in_step = program.parse(module, list(own)), in_step
-        self._source = functools.cache(functools.partial(source.write, self._program))
-        self.scratch_bytes = self._source(1).scratch_bytes
+        self.source = functools.cache(functools.partial(source.write, self._program))
+        self.scratch_bytes = self.source(1).scratch_bytes
         """For one run."""
         self.results = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in self._program.results]
 
     def width(self, runs: int, threads: int) -> int:
         """How many runs share a CPU's vectors. Lanes are nearly free, but a core of its own is better."""
-        most = min(WIDEST if self._in_step else 1, _TILE_BYTES // max(1, self.scratch_bytes))
+        lanes = WIDEST if self.source(1).text.count("\n") <= _SHORT_PROGRAM else WIDEST // 2
+        most = min(lanes if self._in_step else 1, _TILE_BYTES // max(1, self.scratch_bytes))
         share = -(-runs // threads)
         return 1 if share < 3 or most < 4 else min(1 << (most.bit_length() - 1), max(8, 1 << (share - 1).bit_length()))
 
@@ -55,14 +57,14 @@ class Kernel:
         threads = threads or cores()
         if platform not in PLATFORMS:
             raise Unsupported(f"there is no kernel for a {platform.upper()}")
-        kernel: Any = GpuKernel(self._source(1))
+        kernel: Any = GpuKernel(self.source(1))
         if platform == "cpu":
-            kernel = CpuKernel(self._source(self.width(runs, threads)), threads)
+            kernel = CpuKernel(self.source(self.width(runs, threads)), threads)
         results = [jax.ShapeDtypeStruct((runs, *var.shape), var.dtype) for var in self.results]
         return lambda *arguments: kernel(arguments, results)
 
     def run_on_cpu(self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray], width: int) -> None:
-        CpuKernel(self._source(width), cores()).run([np.ascontiguousarray(array) for array in arguments], results)
+        CpuKernel(self.source(width), cores()).run([np.ascontiguousarray(array) for array in arguments], results)
 
     def check_card(self, arguments: Sequence[np.ndarray], runs: int) -> list[np.ndarray]:
         """The results. It raises `Unsupported` unless the GPU gives just what the CPU gives."""

@@ -1,11 +1,13 @@
 """Loads and stores of a few neighbouring elements for each run, at places that differ between the runs."""
 
+import itertools
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from rljax.compiler.builder import WIDE, Builder, Value, scalar_type
+from rljax.compiler.builder import Builder, Value, scalar_type
 from rljax.compiler.program import SMALL
 
 _CACHE_LINE, _QUAD = 64, 4
@@ -38,15 +40,20 @@ class Storage:
         if (wanted := code.mask if wanted is None else code.active(wanted)) is not None:
             first = code.select(wanted, code.value(first), self.size)
         addresses = self._addresses(code.value(first), code.vectorised)
-        if not code.vectorised:
-            parts = [[value.name for value in values]]
-        elif len(values) >= _QUAD and self._has_quads:
+        if code.vectorised and len(values) >= _QUAD and self._has_quads:
             return self._store_quads(addresses, values)
-        else:
-            parts = list(map(list, zip(*(self._lanes_of(value) for value in values), strict=True)))
-        for address, row in zip(addresses, parts, strict=True):
-            for offset, name in enumerate(row):
-                code.emit(f"store {self._element} {name}, {self._at(address, offset)}")
+        kind = f"i{8 * self.dtype.itemsize}" if code.vectorised else self._element
+        columns = [
+            self._lanes_of(value.view(f"u{self.dtype.itemsize}") if code.vectorised else value) for value in values
+        ]
+        for address in addresses:
+            for offset, column in enumerate(columns):
+                code.emit(f"store {self._in_order}{kind} {next(column)}, {self._at(address, offset)}")
+
+    @property
+    def _in_order(self) -> str:
+        """LLVM would otherwise fetch all the lanes' indices before it used one, and run out of registers."""
+        return "volatile " if self.code.vectorised else ""
 
     @property
     def _stored(self) -> np.dtype:
@@ -69,31 +76,24 @@ class Storage:
         addresses = self._addresses(first, varying)
         if varying and self._has_quads and count >= (2 if self.scratch is not None else _QUAD):
             return self._load_quads(addresses, count)
+        load = f"load {self._in_order * varying}{kind}"
+        rows = [[code.named(f"{load}, {self._at(address, k)}") for k in range(count)] for address in addresses]
         columns = []
-        for offset in range(count):
-            names = [code.named(f"load {kind}, {self._at(address, offset)}") for address in addresses]
+        for names in zip(*rows, strict=True):
             column = "poison" if varying else names[0]
             for lane, name in enumerate(names if varying else ()):
                 column = code.named(f"insertelement <{code.width} x {kind}> {column}, {kind} {name}, i32 {lane}")
             columns.append(Value(code, column, self._stored, varying))
         return columns
 
-    def _addresses(self, first: Value, for_each_lane: bool) -> list[str]:
-        code = self.code
-        if first.varying:
-            indices = [code.named(f"zext i32 {name} to i64") for name in self._lanes_of(first)]
-        else:
-            indices = [first.cast("zext", WIDE).name] * (code.width if for_each_lane else 1)
-        skips = (
-            [str(lane * self.stride) for lane in range(code.width)]
-            if for_each_lane
-            else [(code.lane * self.stride).name]
-        )
-        elements = (code.named(f"getelementptr inbounds {self._element}, ptr {self.pointer}, i64 {i}") for i in indices)
-        return [
-            code.named(f"getelementptr inbounds i8, ptr {at}, i64 {skip}")
-            for at, skip in zip(elements, skips, strict=True)
-        ]
+    def _addresses(self, first: Value, for_each_lane: bool) -> Iterator[str]:
+        """Each is written only when it is wanted."""
+        code, indices = self.code, self._lanes_of(first)
+        for lane in range(code.width if for_each_lane else 1):
+            index = code.named(f"zext i32 {next(indices)} to i64")
+            skip = lane * self.stride if for_each_lane else (code.lane * self.stride).name
+            element = code.named(f"getelementptr inbounds {self._element}, ptr {self.pointer}, i64 {index}")
+            yield code.named(f"getelementptr inbounds i8, ptr {element}, i64 {skip}")
 
     def _at(self, address: str, offset: int) -> str:
         """The end of a load or store. Its tag tells LLVM that no two arrays in scratch overlap."""
@@ -103,11 +103,11 @@ class Storage:
             f", !tbaa !{2 * self.scratch + 2}" if self.scratch is not None else ""
         )
 
-    def _lanes_of(self, value: Value) -> list[str]:
+    def _lanes_of(self, value: Value) -> Iterator[str]:
         """Through the stack, since loads are cheaper than extracting from a vector. Volatile, or LLVM would undo it."""
         code, kind = self.code, scalar_type(value.dtype)
         if not value.varying:
-            return [value.name] * code.width
+            return itertools.repeat(value.name)
 
         def spilled() -> str:
             slot = code.allocate(code.type(value.dtype, True))
@@ -116,26 +116,27 @@ class Storage:
 
         slot = code.once(("spilled", value.name), spilled)
         places = (code.named(f"getelementptr {kind}, ptr {slot}, i64 {lane}") for lane in range(code.width))
-        return [code.named(f"load volatile {kind}, ptr {place}") for place in places]
+        return (code.named(f"load volatile {kind}, ptr {place}") for place in places)
 
-    def _load_quads(self, addresses: list[str], count: int) -> list[Value]:
+    def _load_quads(self, addresses: Iterator[str], count: int) -> list[Value]:
         """Each run's row is loaded four elements at a time, and the rows are turned into columns in registers."""
-        code, columns = self.code, dict[int, str]()
-        for first in _quad_starts(count):
-            rows = [code.named(f"load <4 x {self._element}>, {self._at(address, first)}") for address in addresses]
-            groups = [self._joined(rows[start::_QUAD]) for start in range(_QUAD)]
+        code, columns, starts = self.code, dict[int, str](), _quad_starts(count)
+        load = f"load volatile <4 x {self._element}>"
+        rows = [[code.named(f"{load}, {self._at(address, first)}") for first in starts] for address in addresses]
+        for first, quads in zip(starts, zip(*rows, strict=True), strict=True):
+            groups = [self._joined(quads[start::_QUAD]) for start in range(_QUAD)]
             columns.update(enumerate(self._transposed(groups), first))
         return [Value(code, columns[column], self.dtype, True) for column in range(count)]
 
-    def _store_quads(self, addresses: list[str], values: list[Value]) -> None:
-        width = self.code.width
-        for first in _quad_starts(len(values)):
-            groups = self._transposed([self.code.spread(value).name for value in values[first : first + _QUAD]])
-            for lane, address in enumerate(addresses):
-                row = self._shuffled(groups[lane % _QUAD], "poison", width, range(lane & -_QUAD, (lane | 3) + 1))
-                self.code.emit(f"store <4 x {self._element}> {row}, {self._at(address, first)}")
+    def _store_quads(self, addresses: Iterator[str], values: list[Value]) -> None:
+        names, width = [self.code.spread(value).name for value in values], self.code.width
+        groups = {first: self._transposed(names[first : first + _QUAD]) for first in _quad_starts(len(values))}
+        for lane, address in enumerate(addresses):
+            for first, group in groups.items():
+                row = self._shuffled(group[lane % _QUAD], "poison", width, range(lane & -_QUAD, (lane | 3) + 1))
+                self.code.emit(f"store volatile <4 x {self._element}> {row}, {self._at(address, first)}")
 
-    def _joined(self, quads: list[str]) -> str:
+    def _joined(self, quads: Sequence[str]) -> str:
         if len(quads) == 1:
             return quads[0]
         half, length = len(quads) // 2, _QUAD * len(quads)

@@ -11,6 +11,8 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
+from rljax.compiler.lanes import ANY_LANE
+
 _DTYPES = {"i1": "bool", "f32": "float32", "f64": "float64"}
 _DTYPES |= {f"{sign}i{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _DIMENSION_NUMBERS = {
@@ -136,6 +138,9 @@ def _inline(
             results = operands
         elif name == "select" and operands[0].always is not None:
             results = [operands[1 if operands[0].always else 2]]
+        elif name == "composite" and op.attributes["name"].value == ANY_LANE:
+            results = [_var(op.result)]
+            ops.append(Op("any_lane", operands, results, {}))
         elif name == "custom_call":
             raise Unsupported(f"it calls {op.attributes['call_target_name'].value}")
         else:
@@ -209,7 +214,7 @@ def _mark_varying(region: Region) -> None:
             for result, *choices in zip(op.results, *(branch.results for branch in op.regions), strict=True):
                 result.varying = any(var.varying for var in (*op.operands, *choices))
             continue
-        varying = any(var.varying for var in op.uses)
+        varying = op.name != "any_lane" and any(var.varying for var in op.uses)
         for var in op.results:
             var.varying = varying
 

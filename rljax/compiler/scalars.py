@@ -32,6 +32,8 @@ def convert(value: Value, dtype: np.dtype) -> Value:
     source = value.dtype
     if dtype.kind == "b":
         return value.differs(0)
+    if source.kind == "b" and dtype.kind == "f":
+        return value.code.select(value, value.code.constant(1, dtype), 0)
     if source.kind != "f":
         signed = source.kind == "i"
         if dtype.kind == "f":
@@ -65,8 +67,10 @@ def _extreme(name: str) -> Callable[[Value, Value], Value]:
         code = first.code
         if first.dtype.kind != "f":
             return code.intrinsic(("s" if first.dtype.kind == "i" else "u") + name, first, second)
-        found = code.select(first > second if name == "max" else first < second, first, second)
-        return code.select(first.differs(first), first, found)
+        # With every bit set a float is NaN. This way a processor uses its own maximum, and takes no branch.
+        found = code.select(second > first if name == "max" else second < first, second, first)
+        bits = f"i{first.dtype.itemsize}"
+        return (found.view(bits) | second.differs(second).cast("sext", bits)).view(first.dtype)
 
     return extreme
 

@@ -11,7 +11,7 @@ from rljax.compiler.tensors import Buffer, Tensor
 from rljax.compiler.translation import Translator
 
 # Numbers too small to be normal count as 0 on every machine, as they do in XLA on a CPU.
-_ATTRIBUTES = '"denormal-fp-math"="preserve-sign" "prefer-vector-width"="512" "min-legal-vector-width"="512"'
+FLUSH_TO_ZERO = '"denormal-fp-math"="preserve-sign"'
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Source:
     """`@runs(first, last, scratch, *arguments, *constants, *results)` does `width` runs, from `first` on.
 
     Lanes past run `last` repeat it, and their results are dropped. Only `scratch` and the results are written.
+    The back end defines its attributes, `#0`.
     """
 
     text: str
@@ -59,6 +60,6 @@ def write(program: Region, width: int) -> Source:
     counts = {"argument": len(program.arguments), "constant": len(translator.constants), "result": len(results)}
     pointers = [f"ptr noalias %{kind}{k}" for kind, count in counts.items() for k in range(count)]
     parameters = ", ".join(["i64 %first", "i64 %last", "ptr noalias align 64 %scratch", *pointers])
-    function = f"define internal void @runs({parameters}) {_ATTRIBUTES} {{\n{code.text()}\nret void\n}}"
+    function = f"define internal void @runs({parameters}) #0 {{\n{code.text()}\nret void\n}}"
     text = "\n".join([*sorted(code.declarations), function, scratch.tags()])
     return Source(text, width, scratch.bytes, translator.constants, len(pointers))

@@ -63,8 +63,15 @@ class Totals(struct.PyTreeNode):
         """`values` in the order of the columns."""
         return jnp.stack(jnp.broadcast_arrays(*(jnp.float32(values[name]) for name in self.names)), axis=-1)
 
-    def add(self, amounts: jax.Array, window: Any = slice(None)) -> Self:
-        """With `amounts` added to one window, or to all. `low` gathers the rounding errors (Knuth's two-sum)."""
+    def gather(self, amounts: jax.Array, window: jax.Array) -> Self:
+        """With `amounts` added plainly, which is accurate if a window that lasts is `settled` now and then."""
+        return self.replace(low=self.low.at[window].add(amounts, mode="drop"))
+
+    def settled(self, window: jax.Array) -> Self:
+        return self.replace(low=self.low.at[window].set(0)).add(self.low[window], window)
+
+    def add(self, amounts: jax.Array, window: jax.Array) -> Self:
+        """With `amounts` added to one window. `low` gathers the rounding errors (Knuth's two-sum)."""
         before = self.high[window]
         after = before + amounts
         added = after - before

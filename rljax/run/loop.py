@@ -36,7 +36,7 @@ class Run(NamedTuple):
     agent: Any
     episode: Episode
     highest: Highest
-    totals: Totals
+    totals: Any
     probes: Any
     episodes: Any = None
     """Under an episode budget, how many have ended."""
@@ -155,8 +155,7 @@ class _Counting(NamedTuple):
     tick: jax.Array
     episodes: jax.Array
     moving: _Moving
-    sums: jax.Array
-    """For each window, over this segment."""
+    totals: Totals
     pending: jax.Array
     """For each of the run's environments, since an episode last ended."""
 
@@ -164,8 +163,8 @@ class _Counting(NamedTuple):
 def _segment_by_episodes(
     env: Env, agent: Agent, budget: EpisodeBudget, probe: Probe, run: Run, tick: jax.Array
 ) -> tuple[Run, jax.Array]:
-    # Runs in a batch reach their budgets at different ticks. Under XLA, freezing one would cost a select of its whole
-    # state at every tick, so it plays on uncounted, and the loop pauses only to copy a run that has just arrived.
+    # Runs in a batch reach their budgets at different ticks. Freezing one would cost a select of its whole state
+    # at every tick, so it plays on uncounted, and the loop pauses only to copy a run that has just arrived.
     end = tick + SEGMENT
 
     def milestone(episodes: jax.Array) -> jax.Array:
@@ -173,13 +172,11 @@ def _segment_by_episodes(
 
     def one_tick(now: _Counting) -> _Counting:
         moving, seen, reported = _tick(env, agent, run.stream, now.moving, now.tick)
-        pending, ended = now.pending + run.totals.row({"steps": 1, **seen, **reported}), seen["episodes"]
+        pending, ended = now.pending + now.totals.row({"steps": 1, **seen, **reported}), seen["episodes"]
         earlier = jnp.cumsum(ended) - ended if agent.parallel_envs else 0
-        sums = now.sums.at[jnp.where(ended.any(), budget.window(now.episodes + earlier), budget.points)].add(
-            pending, mode="drop"
-        )
-        episodes = now.episodes + ended.sum(dtype=jnp.int32)
-        return _Counting(now.tick + 1, episodes, moving, sums, jnp.where(ended.any(), 0, pending))
+        window = jnp.where(ended.any(), budget.window(now.episodes + earlier), budget.points)
+        episodes, totals = now.episodes + ended.sum(dtype=jnp.int32), now.totals.gather(pending, window)
+        return _Counting(now.tick + 1, episodes, moving, totals, jnp.where(ended.any(), 0, pending))
 
     def until_milestone(loop: tuple[_Counting, Run]) -> tuple[_Counting, Run]:
         before, run = loop
@@ -203,14 +200,10 @@ def _segment_by_episodes(
         return (now.tick < end) & in_any_run(now.episodes < budget.episodes)
 
     pending = jnp.zeros((*run.episode.length.shape, len(run.totals.names)), jnp.float32)
-    first = _Counting(
-        tick, run.episodes, _Moving(run.agent, run.episode, run.highest), jnp.zeros_like(run.totals.high), pending
-    )
-    now, run = lax.while_loop(goes_on, until_milestone, (first, run._replace(agent=None)))
-    sums = now.sums.at[budget.window(now.episodes)].add(
-        now.pending.reshape(-1, pending.shape[-1]).sum(axis=0), mode="drop"
-    )
-    return _at(run, now)._replace(totals=run.totals.add(sums)), end
+    first = _Counting(tick, run.episodes, _Moving(run.agent, run.episode, run.highest), run.totals, pending)
+    now, run = lax.while_loop(goes_on, until_milestone, (first, run._replace(agent=None, totals=None)))
+    window, unended = budget.window(now.episodes), now.pending.reshape(-1, pending.shape[-1]).sum(axis=0)
+    return _at(run, now)._replace(totals=now.totals.gather(unended, window).settled(window)), end
 
 
 def _at(run: Run, now: _Counting) -> Run:

@@ -8,6 +8,7 @@ from flax import struct
 
 from rljax.agents.tabular.base import TabularControl, action_table
 from rljax.base.transition import Transition
+from rljax.batching import when
 from rljax.protocol import Spec
 from rljax.tables import read
 
@@ -43,8 +44,10 @@ class OnPolicy(TabularControl):
         return OnPolicyState(self.remember(action_table(spec, self.initial_value)), jnp.int32(UNDECIDED))
 
     def act(self, key: jax.Array, state: OnPolicyState, obs: jax.Array, step: jax.Array) -> jax.Array:
-        first_action = self.explore(key, self.recall(state.memory, obs), step)
-        return jnp.where(state.next_action == UNDECIDED, first_action, state.next_action)
+        def first_action(_: jax.Array) -> jax.Array:
+            return self.explore(key, self.recall(state.memory, obs), step)
+
+        return when(state.next_action == UNDECIDED, first_action, state.next_action)
 
     def update(
         self, key: jax.Array, state: OnPolicyState, t: Transition, step: jax.Array, next_action: Any = None

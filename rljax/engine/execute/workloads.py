@@ -61,6 +61,7 @@ class Workload:
         ):
             self._fall_back(made)
         self._programs: dict[str, Any] = {}
+        self._answers: Stack | None = None
         self.segments = 1
         """How many segments a call to `advance` takes; the scheduler adjusts it."""
 
@@ -156,6 +157,8 @@ class Workload:
             _, v, counted = Answer(*self._answers.take(configs))
             shape = (*rows.shape, v.shape[-1])
             leaves += [np.broadcast_to(v, shape), np.broadcast_to(counted / counted.sum(axis=-1, keepdims=True), shape)]
+        elif self.exact and self.predicts:  # a trial, before the answers are known
+            leaves += [np.ones((*rows.shape, *self.layout.leaves[len(leaves)].shape))] * 2
         leaves += [self.group.seeds[seeds], self.group.twins[configs]]
         return self.layout.split(
             [np.asarray(leaf, like.dtype) for leaf, like in zip(leaves, self.layout.leaves, strict=True)]

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import mmap
 
 import jax
 import jax.numpy as jnp
@@ -285,3 +286,14 @@ def test_derivatives_and_what_is_not_covered_go_through_xla():
         with pytest.raises(Unsupported, match=reason):
             by_kernel(function, x.astype(np.float32))
         assert_array_equal(jax.jit(fused_vmap(function))(x), jax.jit(jax.vmap(function))(x))
+
+
+def test_kernels_load_in_a_process_whose_addresses_are_scattered():
+    """With LLVM's own allocator, this aborts the process."""
+    kept = []
+    for factor in range(40):
+        pages = [mmap.mmap(-1, 4096) for _ in range(3)]
+        kept += [pages[0], pages[2], mmap.mmap(-1, 3 * 2**30, prot=0)]
+        pages[1].close()
+        (found,) = by_kernel(lambda x, factor=factor: jnp.exp(x * factor), np.float32([0.5]))
+        assert_allclose(found, np.exp(factor / 2), rtol=1e-6)

@@ -84,8 +84,8 @@ def test_a_sweep_goes_in_waves_under_ulimit():
     """Sixteen runs of 0.2 GiB, all of which would start at once, with 3 GiB of addresses left."""
     script = """
         import resource, jax, psutil, rljax
-        from rljax.engine import tiling
-        tiling.workers = lambda: 16
+        from rljax.compiler import device
+        device.workers = lambda: 16
         jax.devices()
         limit = psutil.Process().memory_info().vms + 3 * 2**30
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))

@@ -79,7 +79,8 @@ attributes #0 = {{ {FLUSH_TO_ZERO} "prefer-vector-width"="{bits}" "min-legal-vec
 @functools.lru_cache(maxsize=256)
 def _machine_code(source: Source) -> Any:
     machine = host_machine()
-    engine = llvm.binding().create_mcjit_compiler(module_for(source, machine), machine)
+    # LLVM's own allocator may put the code and its constants over 2 GiB apart, and then abort.
+    engine = llvm.binding().create_mcjit_compiler(module_for(source, machine), machine, use_lmm=True)
     engine.finalize_object()
     signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
     entry: Any = signature(engine.get_function_address("entry"))

@@ -23,7 +23,7 @@ from rljax.engine.plan.design import Design
 from rljax.protocol import Agent, Env
 from rljax.results.versions import versions
 
-_LEAVE_RUNS_ALONE = ("cli", "engine", "planning", "plots", "results")
+_LEAVE_RUNS_ALONE = ("base", "cli", "compiler", "engine", "planning", "plots", "results")
 
 
 def sources(design: Design) -> dict[str, Any]:

@@ -289,7 +289,7 @@ def test_derivatives_and_what_is_not_covered_go_through_xla():
 
 
 def test_kernels_load_in_a_process_whose_addresses_are_scattered():
-    """With LLVM's own allocator, this aborts the process."""
+    """With a small code model, this aborts the process."""
     kept = []
     for factor in range(40):
         pages = [mmap.mmap(-1, 4096) for _ in range(3)]

@@ -43,7 +43,8 @@ def _processor() -> tuple[str, str]:
 
 def host_machine() -> Any:
     target = llvm.binding().Target.from_default_triple()
-    return target.create_target_machine(*_processor(), opt=2, reloc="pic", codemodel="small", jit=True)
+    # With a smaller code model, LLVM aborts if it happens to load the code over 2 GiB from its constants.
+    return target.create_target_machine(*_processor(), opt=2, reloc="static", codemodel="large", jit=True)
 
 
 def module_for(source: Source, machine: Any) -> Any:
@@ -79,8 +80,7 @@ attributes #0 = {{ {FLUSH_TO_ZERO} "prefer-vector-width"="{bits}" "min-legal-vec
 @functools.lru_cache(maxsize=256)
 def _machine_code(source: Source) -> Any:
     machine = host_machine()
-    # LLVM's own allocator may put the code and its constants over 2 GiB apart, and then abort.
-    engine = llvm.binding().create_mcjit_compiler(module_for(source, machine), machine, use_lmm=True)
+    engine = llvm.binding().create_mcjit_compiler(module_for(source, machine), machine)
     engine.finalize_object()
     signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
     entry: Any = signature(engine.get_function_address("entry"))

@@ -11,7 +11,7 @@ from bench.learners import TABULAR
 from bench.report import Side
 
 RELEASE = "a5ab20c"
-BUDGETS = {32: ({"steps": 2_000_000}, {"episodes": 50_000}), 4096: ({"steps": 50_000}, {"episodes": 2000})}
+BUDGETS = {32: ({"steps": 300_000}, {"episodes": 10_000}), 4096: ({"steps": 50_000}, {"episodes": 2000})}
 SLOWER = {"dyna-q": 5, "reinforce": 5, "sarsa-lambda": 2, "monte-carlo": 2}
 WORKER = """
 import json, sys, rljax

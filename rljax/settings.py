@@ -15,6 +15,7 @@ from rljax.base.errors import UsageError, unknown
 T = TypeVar("T")
 MAX_COUNT = 2**31 - 1
 MAX_FLOAT = float(np.finfo(np.float32).max)
+_NUMBERS = (float, int)  # asking for these first saves much time in a sweep of thousands of worlds
 Check = Callable[[Any], Any]
 """Returns a value in its plain form, or raises `ValueError` with what the value must be."""
 
@@ -87,7 +88,7 @@ def _declared(cls: Any) -> dict[str, Any]:
 
 def checked(name: str, value: Any, check: Check) -> Any:
     """`value` in its plain form, or a `UsageError` that names the setting."""
-    if isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0:
+    if type(value) not in _NUMBERS and isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0:
         value = value.item()
     try:
         return check(value)
@@ -105,7 +106,7 @@ def configure(subject: T, changes: Mapping[str, Any], prefix: str = "") -> T:
     for name, field in fields.items():
         value = changes[name] if name in changes else getattr(subject, name)
         unset = value is None and field.default is None
-        if not unset and not isinstance(value, jax.core.Tracer):
+        if not unset and (type(value) in _NUMBERS or not isinstance(value, jax.core.Tracer)):
             value = checked(prefix + name, value, field.metadata.get("check") or _check_like(field.default))
         if value is not getattr(subject, name):
             values[name] = value

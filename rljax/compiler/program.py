@@ -36,8 +36,8 @@ class Var:
     dtype: np.dtype
     varying: bool = False
     """Whether it can differ between runs."""
-    always: bool | None = None
-    """For flags that are all the same constant."""
+    always: int | None = None
+    """For flags or whole numbers that are all the same constant."""
 
     @property
     def size(self) -> int:
@@ -138,6 +138,9 @@ def _inline(
             results = operands
         elif name == "select" and operands[0].always is not None:
             results = [operands[1 if operands[0].always else 2]]
+        elif name == "case" and (operands[0].always is not None or len(op.regions) == 1):
+            number = operands[0].always or 0
+            results = _inline(op.regions[number if 0 <= number < len(op.regions) else -1], [], functions, known, ops)
         elif name == "composite" and op.attributes["name"].value == ANY_LANE:
             results = [_var(op.result)]
             ops.append(Op("any_lane", operands, results, {}))
@@ -147,8 +150,10 @@ def _inline(
             results = list(map(_var, op.results))
             attributes = {key: _attribute(key, op.attributes[key], results) for key in op.attributes}
             regions = [_region(region, functions, known) for region in op.regions]
-            if name == "broadcast_in_dim" or (name == "constant" and results[0].dtype == bool and not results[0].shape):
-                results[0].always = operands[0].always if operands else bool(attributes["value"])
+            if name == "broadcast_in_dim":
+                results[0].always = operands[0].always
+            elif name == "constant" and results[0].dtype.kind != "f" and not results[0].shape:
+                results[0].always = int(attributes["value"])
             ops.append(Op(name, operands, results, attributes, regions))
         known.update(zip(op.results, results, strict=True))
     raise AssertionError("a block ends with a return")

@@ -52,8 +52,8 @@ class Design:
     options: Options
     twins: np.ndarray
     """For each of `envs`, how many earlier worlds have its `noise_id`. It keeps their random numbers apart."""
-    pads_own_agents: bool = False
-    """As formats 1 and 2 did."""
+    pads_as_before: bool = False
+    """As formats 1 and 2 did: for users' own agents too, and to round sizes."""
 
     @property
     def num_runs(self) -> int:

@@ -13,7 +13,8 @@ from rljax.protocol import Agent, Env, is_built_in
 from rljax.run.budget import Budget
 from rljax.tables import size_class
 
-_SMALL = 64  # states; from here on, sizes go up in eights, so that like worlds share their compiled programs
+_SMALL = 64  # states; from here on, formats 1 and 2 padded every world to 4 more than a multiple of 8
+_MOST_COMPARED = 64  # with more arrays than this, some different, finding the equal ones is not worth its time
 
 
 class Stack:
@@ -35,6 +36,9 @@ def _distinct(column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
     if np.ndim(column[0]) == 0:
         return np.array(column), np.arange(len(column))
     contents = {id(leaf): leaf for leaf in column}
+    if len(contents) > _MOST_COMPARED and not np.array_equal(column[0], column[-1]):
+        places = {key: place for place, key in enumerate(contents)}
+        return np.array(list(contents.values())), np.array([places[id(leaf)] for leaf in column])
     numbers: dict[bytes, tuple[int, Any]] = {}
     by_id = {
         key: numbers.setdefault(np.asarray(leaf).tobytes(), (len(numbers), leaf))[0] for key, leaf in contents.items()
@@ -71,9 +75,9 @@ class Group:
 def make_groups(design: Design) -> list[Group]:
     """Sort the configurations by the structure of their environment and agent."""
     agent_kinds = _kinds(design.agents)
-    pads = [_ignores_padding(agent, design.pads_own_agents) for agent in design.agents]
+    pads = [_ignores_padding(agent, design.pads_as_before) for agent in design.agents]
     nameless = [env.replace(name="") for env in design.envs]
-    versions = {padding: _padded(nameless) if padding else nameless for padding in set(pads)}
+    versions = {padding: _padded(nameless, design.pads_as_before) if padding else nameless for padding in set(pads)}
     env_kinds = {padding: _kinds(envs) for padding, envs in versions.items()}
     members = defaultdict(list)
     for config, (e, a) in enumerate(design.pairs.tolist()):
@@ -106,12 +110,12 @@ def signature(tree: Any) -> tuple[Any, ...]:
     return structure, *((leaf.shape, leaf.dtype) if hasattr(leaf, "shape") else type(leaf) for leaf in leaves)
 
 
-def _padded(envs: list[Env]) -> list[Env]:
+def _padded(envs: list[Env], as_before: bool) -> list[Env]:
     """Each world, grown to the largest of its type and size class."""
     sizes = [env.spec.num_states or 1 for env in envs]
     classes = [(type(env), size_class(size)) for env, size in zip(envs, sizes, strict=True)]
     largest: dict[Any, int] = defaultdict(int)
     for kind, size in zip(classes, sizes, strict=True):
-        largest[kind] = max(largest[kind], size if size < _SMALL else size + (4 - size) % 8)
+        largest[kind] = max(largest[kind], size + (4 - size) % 8 if as_before and size >= _SMALL else size)
     grown = zip(envs, sizes, classes, strict=True)
     return [env if size == largest[kind] else env.padded(largest[kind]) for env, size, kind in grown]

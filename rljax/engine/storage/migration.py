@@ -15,7 +15,7 @@ _NEVER_HAD = ("column.mean_reward", "column.final_reward", "column.mean_length",
 def with_shared_noise(design: Design) -> Design:
     """A run's random numbers came from its seed alone."""
     envs = [env.replace(noise_id=np.uint32(0)) if env.noise_id else env for env in design.envs]
-    return dataclasses.replace(design, envs=envs, twins=np.zeros_like(design.twins), pads_own_agents=True)
+    return dataclasses.replace(design, envs=envs, twins=np.zeros_like(design.twins), pads_as_before=True)
 
 
 def upgraded(saved: Piece, shapes: Arrays) -> Piece:

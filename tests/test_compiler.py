@@ -297,3 +297,17 @@ def test_kernels_load_in_a_process_whose_addresses_are_scattered():
         pages[1].close()
         (found,) = by_kernel(lambda x, factor=factor: jnp.exp(x * factor), np.float32([0.5]))
         assert_allclose(found, np.exp(factor / 2), rtol=1e-6)
+
+
+@pytest.mark.parametrize("turns", [0, 1, 64, 131])
+def test_numbers_that_are_made_ahead_belong_to_their_turns(turns):
+    def walk(seed, first):
+        def step(time, table):
+            word = jax.random.bits(jax.random.fold_in(jax.random.key(seed), time))
+            return table.at[word % 20].add(word // 7 + table[time % 20])
+
+        return lax.fori_loop(first, first + turns, step, jnp.zeros(20, jnp.uint32))
+
+    kernel = Kernel(lambda *given: [walk(*given)], [jax.ShapeDtypeStruct((), np.int32)] * 2, [True] * 2)
+    assert kernel.source(1, True).scratch_bytes > kernel.source(1).scratch_bytes
+    assert_same(walk, np.int32([1, 2, 3]), np.int32([0, -70, 2**31 - 140]))

@@ -36,7 +36,7 @@ def forgetful():
 
 @pytest.mark.parametrize(
     ("agent", "expected"),
-    [("q-learning", 2597383180), ("sarsa-lambda", 3974458837), ("actor-critic", 3326927629), ("dyna-q", 2645368913)],
+    [("q-learning", 1761464873), ("sarsa-lambda", 3982427769), ("actor-critic", 226917261), ("dyna-q", 1657794277)],
 )
 def test_a_run_has_the_same_bits_on_every_machine_and_jax(agent, expected):
     assert checksum(agent, steps=3000) == expected

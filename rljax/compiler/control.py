@@ -1,9 +1,11 @@
 """Loops and branches. Where runs disagree, those that sit out are masked, and keep their values."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from rljax.compiler import ahead
 from rljax.compiler.builder import Value, Variable
 from rljax.compiler.program import Op, Region, Var
 from rljax.compiler.tensors import Buffer, Tensor
@@ -28,6 +30,9 @@ def while_(translator: "Translator", op: Op, *operands: Tensor) -> list[Tensor]:
             now = {k: _read(translator, op.results[k], row) for k, row in variables.items()} | buffers
             return [now.get(k, operand) for k, operand in enumerate(operands)]
 
+        take_turn: Callable[[Scope], list[Tensor]] = functools.partial(translator.region, body)
+        if translator.works_ahead and (parts := ahead.split(test, body)):
+            take_turn = ahead.prepared(translator, parts, operands[body.arguments.index(parts.counter)])
         with code.loop() as go_on_if:
             before = state()
             with translator.holding(before):
@@ -36,7 +41,7 @@ def while_(translator: "Translator", op: Op, *operands: Tensor) -> list[Tensor]:
             mask = code.active(flag) if flag.varying else code.mask
             go_on_if(code.in_any_lane(code.active(flag)) if flag.varying else flag)
             with code.masked(mask):
-                after = translator.region(body, dict(zip(body.arguments, before, strict=True)))
+                after = take_turn(dict(zip(body.arguments, before, strict=True)))
                 translator.move(list(buffers.values()), [after[k] for k in tables])
                 for k, row in variables.items():
                     for variable, new, old in zip(row, after[k].elements(), before[k].elements(), strict=True):

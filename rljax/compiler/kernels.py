@@ -16,6 +16,7 @@ from rljax.compiler import program, source
 from rljax.compiler.cpu import CpuKernel
 from rljax.compiler.gpu import GpuKernel
 from rljax.compiler.program import Unsupported
+from rljax.compiler.source import Source
 
 PLATFORMS, WIDEST = ("cpu", "cuda"), 32
 _TILE_BYTES = 2**26  # of scratch for one thread; with larger tables, fewer runs go together
@@ -59,12 +60,15 @@ class Kernel:
             raise Unsupported(f"there is no kernel for a {platform.upper()}")
         kernel: Any = GpuKernel(self.source(1))
         if platform == "cpu":
-            kernel = CpuKernel(self.source(self.width(runs, threads)), threads)
+            kernel = CpuKernel(self._for_cpu(self.width(runs, threads)), threads)
         results = [jax.ShapeDtypeStruct((runs, *var.shape), var.dtype) for var in self.results]
         return lambda *arguments: kernel(arguments, results)
 
     def run_on_cpu(self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray], width: int) -> None:
-        CpuKernel(self.source(width), cores()).run([np.ascontiguousarray(array) for array in arguments], results)
+        CpuKernel(self._for_cpu(width), cores()).run([np.ascontiguousarray(array) for array in arguments], results)
+
+    def _for_cpu(self, width: int) -> Source:
+        return self.source(1, True) if width == 1 and self._in_step else self.source(width)
 
     def check_card(self, arguments: Sequence[np.ndarray], runs: int) -> list[np.ndarray]:
         """The results. It raises `Unsupported` unless the GPU gives just what the CPU gives."""

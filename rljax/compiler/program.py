@@ -113,12 +113,16 @@ def _var(value: Any) -> Var:
 def _region(source: Any, functions: dict[str, Any], known: dict[Any, Var]) -> Region:
     arguments, ops = list(map(_var, source.blocks[0].arguments)), list[Op]()
     results = _inline(source, arguments, functions, known, ops)
+    return Region(arguments, _reads_first(needed_for(ops, results)), results)
+
+
+def needed_for(ops: list[Op], results: list[Var]) -> list[Op]:
     needed, kept = set(results), []
     for op in reversed(ops):
         if not needed.isdisjoint(op.results):
             kept.append(op)
             needed |= op.uses
-    return Region(arguments, _reads_first(kept[::-1]), results)
+    return kept[::-1]
 
 
 def _inline(

@@ -31,11 +31,15 @@ class Source:
     """How many arguments, constants and results it has."""
 
 
-def write(program: Region, width: int) -> Source:
-    """Arguments that vary between runs, and all results, have a leading axis of runs."""
+def write(program: Region, width: int, works_ahead: bool = False) -> Source:
+    """Arguments that vary between runs, and all results, have a leading axis of runs. See `ahead` for the last."""
     code = Builder(width)
     scratch = Scratch(code, "%scratch")
-    translator, first, last = Translator(code, scratch), Value(code, "%first", WIDE), Value(code, "%last", WIDE)
+    translator, first, last = (
+        Translator(code, scratch, works_ahead),
+        Value(code, "%first", WIDE),
+        Value(code, "%last", WIDE),
+    )
 
     def array(pointer: str, var: Var, own: bool) -> Buffer:
         if own:

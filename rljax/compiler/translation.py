@@ -19,8 +19,8 @@ Scope = dict[Var, Tensor]
 
 
 class Translator:
-    def __init__(self, code: Builder, scratch: Scratch) -> None:
-        self.code, self._scratch = code, scratch
+    def __init__(self, code: Builder, scratch: Scratch, works_ahead: bool) -> None:
+        self.code, self._scratch, self.works_ahead = code, scratch, works_ahead
         self.constants: list[np.ndarray] = []
         """The program's large constants, which the kernel takes as further arguments."""
         self._scopes: list[Scope] = []

@@ -73,4 +73,6 @@ def _is_best(q: jax.Array) -> jax.Array:
 
 
 def _softmax_weights(q: jax.Array, temperature: ArrayLike) -> jax.Array:
-    return jnp.exp((q - jax.lax.stop_gradient(largest(q))[..., None]) / temperature)
+    gaps = q - jax.lax.stop_gradient(largest(q))[..., None]
+    absent = gaps < ILLEGAL / 2  # kept out of the division, whose derivative would be NaN
+    return jnp.where(absent, 0, jnp.exp(jnp.where(absent, 0, gaps) / temperature))

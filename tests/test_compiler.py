@@ -96,13 +96,13 @@ def test_elementwise_operations_at_their_edges(dtype):
 def test_elementary_functions_are_within_a_few_last_bits(dtype):
     drawn = np.random.default_rng(0).normal(size=(2, 3000)) * np.geomspace(1e-4, 40, 3000)
     x, y = np.concatenate([pairs(dtype), drawn.astype(dtype)], axis=1)
-    names = ["exp", "expm1", "log", "log1p", "tanh"]
+    names = ["exp", "expm1", "log", "log1p", "tanh", "exp2", "log2"]
     with jax.enable_x64(True), np.errstate(all="ignore"):
         found = by_kernel(lambda x, y: [*(getattr(jnp, name)(x) for name in names), x**y, jax.nn.sigmoid(x)], x, y)
         wide = x.astype(np.longdouble)
         expected = [*(getattr(np, name)(wide) for name in names), wide**y, 1 / (1 + np.exp(-wide))]
         for name, ours, exact in zip([*names, "power", "sigmoid"], found, expected, strict=True):
-            bits = 1000 if (name, dtype) == ("power", np.float64) else 3
+            bits = 1000 if (name, dtype) == ("power", np.float64) else 100 if name == "exp2" else 3  # JAX 0.10's
             limits = np.finfo(dtype)
             assert_allclose(ours, exact.astype(dtype), rtol=bits * limits.eps, atol=limits.tiny, err_msg=name)
 
@@ -311,3 +311,13 @@ def test_numbers_that_are_made_ahead_belong_to_their_turns(turns):
     kernel = Kernel(lambda *given: [walk(*given)], [jax.ShapeDtypeStruct((), np.int32)] * 2, [True] * 2)
     assert kernel.source(1, True).scratch_bytes > kernel.source(1).scratch_bytes
     assert_same(walk, np.int32([1, 2, 3]), np.int32([0, -70, 2**31 - 140]))
+
+
+def test_large_arrays_that_are_closed_over_are_read():
+    near, far = np.arange(3000, dtype=np.float32), jnp.arange(4000.0)
+    assert_same(lambda place: jnp.asarray(near)[place] + jax.jit(lambda i: far[i + 1])(place), np.int32([0, 2999, 7]))
+
+
+def test_an_output_may_have_no_batch_axis():
+    sums, double = jax.jit(fused_vmap(lambda x, y: (x + y, 2 * y), (0, None), (0, None)))(jnp.ones(3), 2.0)
+    assert sums.tolist() == [3, 3, 3] and double.tolist() == 4

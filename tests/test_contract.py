@@ -87,7 +87,8 @@ def test_training_lowers_for_a_tpu(name):
             for inner in op.regions if op.name != "case" else ():
                 yield from in_loops(inner, depth + (op.name == "while"))
 
-    each_step = [(op.name, op.results[0].shape[:2]) for op in in_loops(program.parse(module, []), 0)]
+    own = [False] * len(module.body.operations[0].arguments)
+    each_step = [(op.name, op.results[0].shape[:2]) for op in in_loops(program.parse(module, own), 0)]
     assert ("scatter", (3, 997)) in each_step
     assert name == "dqn" or ("select", (3, 997)) not in each_step  # its embedding's gradient is a table of its own
 

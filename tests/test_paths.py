@@ -85,3 +85,8 @@ def test_a_card_is_tried_beside_the_cpu_before_it_is_trusted(fault, forgetful, m
     reason = {"difference": "did not give the CPU's results", "error": "INVALID_PTX", None: "kernel"}[fault]
     assert reason in found.record["paths"][0] and (reason in said) == bool(fault)
     np.testing.assert_allclose(found.runs["value_error"], expected.runs["value_error"], rtol=1e-4 if fault else 0)
+
+
+def test_normal_noise_has_the_same_bits_on_every_jax():
+    draws = rljax.fused_vmap(jax.random.normal)(jax.random.split(jax.random.key(0), 999))
+    assert zlib.crc32(np.asarray(draws).tobytes()) == 4122082202

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from rljax import (
     MDP,
     Transition,
+    UsageError,
     dqn,
     models,
     monte_carlo,
@@ -138,3 +139,18 @@ def test_half_precision_keeps_masks_and_long_sums(dtype):
     actions = jax.vmap(lambda key: policies.epsilon_greedy(key, q, 1.0))(jax.random.split(KEY, 100))
     assert set(actions.tolist()) == {0, 2} and policies.epsilon_greedy_probs(q, 1.0).tolist() == [0.5, 0, 0.5, 0]
     assert returns.discounted_return(jnp.ones(500, dtype), 0.99) == pytest.approx(100 * (1 - 0.99**500), rel=1e-5)
+
+
+def test_a_missing_action_leaves_the_temperatures_gradient_finite():
+    slope = jax.grad(lambda temperature: policies.softmax_probs(jnp.array([1, 0, -jnp.inf]), temperature)[0])(1.0)
+    assert slope == pytest.approx(-np.e / (1 + np.e) ** 2)
+
+
+@pytest.mark.parametrize("solver", [planning.value_iteration, planning.policy_iteration])
+def test_the_iterations_go_forward_and_refuse_grad(solver):
+    def value(discount):
+        return solver(MDP.from_outcomes([[[(1, 0, 1, False)]]]), discount=discount).start_value
+
+    assert jax.jacfwd(value)(0.5) == pytest.approx(4, rel=1e-3)
+    with pytest.raises(UsageError, match="jacfwd"):
+        jax.grad(value)(0.5)

@@ -10,8 +10,10 @@ from jax.interpreters import ad, batching, mlir
 from rljax.base.errors import UsageError
 
 
-def forward_only(function: Callable[..., Any], refusal: str) -> Callable[..., Any]:
-    """`function`, which works under `jvp` and `jacfwd`, and raises `UsageError(refusal)` under `grad`."""
+def forward_only(function: Callable[..., Any], name: str = "") -> Callable[..., Any]:
+    """`function`, which works under `jvp` and `jacfwd`, and raises `UsageError` under `grad`."""
+    name = name or function.__name__
+    refusal = f"grad cannot go back through {name}'s loop; use jax.jacfwd or jax.jvp, which give the same derivative"
 
     def guarded(change: jax.Array) -> jax.Array:
         return change if change.dtype == jax.dtypes.float0 else _guard.bind(change, refusal=refusal)

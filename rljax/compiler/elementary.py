@@ -9,11 +9,6 @@ from rljax.compiler.builder import Value
 
 _LN2_HIGH = 0.693145751953125  # it has so few bits that its product with an exponent is exact
 _LN2_LOW = 1.4286068203094173e-06
-# Giles, "Approximating the erfinv function" (2011), for single precision: near the middle, and in the tails.
-_MIDDLE = [1.50140941, 0.246640727, -0.00417768164, -0.00125372503, 0.00021858087, -4.39150654e-06, -3.5233877e-06]
-_MIDDLE += [3.43273939e-07, 2.81022636e-08]
-_TAILS = [2.83297682, 1.00167406, 0.00943887047, -0.0076224613, 0.00573950773, -0.00367342844, 0.00134934322]
-_TAILS += [0.000100950558, -0.000200214257]
 
 
 def exp(x: Value) -> Value:
@@ -41,6 +36,22 @@ def log(x: Value) -> Value:
     result = n * _LN2_HIGH + (f - (s * (f - series) - n * _LN2_LOW))
     result = code.select(x < math.inf, result, x)
     return code.select(x.equals(0), -math.inf, code.select(x < 0, math.nan, result))
+
+
+def exp2(x: Value) -> Value:
+    """It is exact at a whole number."""
+    code, most = x.code, np.finfo(x.dtype).maxexp + 1
+    n = code.intrinsic("rint", code.select(x > most, most, code.select(x > -most, x, -most)))
+    whole = n.cast("fptosi", _bits(x).dtype)
+    half = code.binary("ashr", whole, 1)
+    return exp((x - n) * math.log(2)) * _power_of_two(half, x.dtype) * _power_of_two(whole - half, x.dtype)
+
+
+def log2(x: Value) -> Value:
+    """It is exact at a power of two."""
+    ratio = log(x) * (1 / math.log(2))
+    is_power = (_bits(x) & ((1 << np.finfo(x.dtype).nmant) - 1)).equals(0)
+    return x.code.select(is_power, x.code.intrinsic("rint", ratio), ratio)
 
 
 def log1p(x: Value) -> Value:
@@ -74,12 +85,6 @@ def power(base: Value, exponent: Value) -> Value:
     odd = whole & code.intrinsic("floor", exponent * 0.5).differs(exponent * 0.5)
     signed = code.select(odd, code.intrinsic("copysign", size, base), size)
     return code.select((base < 0) & (base > -math.inf) & ~whole, math.nan, signed)
-
-
-def erf_inv(x: Value) -> Value:
-    code, w = x.code, -1 * log((1 - x) * (1 + x))
-    ratio = code.select(w < 5, _polynomial(w - 2.5, _MIDDLE), _polynomial(code.intrinsic("sqrt", w) - 3, _TAILS))
-    return x * code.select(_abs(x).equals(1), math.inf, ratio)
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

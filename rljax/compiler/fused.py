@@ -20,7 +20,21 @@ def fused_vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0
 
     Call it under `jit`. What the kernel does not cover, such as a matrix product or a derivative, goes through XLA.
     """
-    return jax.vmap(fused(function), in_axes, out_axes)
+    if None not in jax.tree.leaves(out_axes, _is_none):
+        return jax.vmap(fused(function), in_axes, out_axes)
+
+    def call(*arguments: Any, **options: Any) -> Any:
+        """All of a kernel's results have a batch axis, so XLA works out those that should not."""
+        axes = jax.tree.map(lambda axis: axis or 0, out_axes, is_leaf=_is_none)
+        plain = jax.vmap(function, in_axes, out_axes)(*arguments, **options)
+        batched = jax.vmap(fused(function), in_axes, axes)(*arguments, **options)
+        return jax.tree.map(lambda axis, *both: both[axis is not None], out_axes, plain, batched, is_leaf=_is_none)
+
+    return call
+
+
+def _is_none(axis: Any) -> bool:
+    return axis is None
 
 
 def fused(function: Callable[..., Any], in_step: bool = True) -> Callable[..., Any]:

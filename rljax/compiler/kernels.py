@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from rljax.base.machine import cores
-from rljax.compiler import program, source
+from rljax.compiler import lowering, source
 from rljax.compiler.cpu import CpuKernel
 from rljax.compiler.gpu import GpuKernel
 from rljax.compiler.program import Unsupported
@@ -32,15 +32,7 @@ class Kernel:
     """
 
     def __init__(self, function: Callable[..., Any], shapes: Shapes, own: Sequence[bool], in_step: bool = True) -> None:
-        traced = jax.jit(function, keep_unused=True).trace(*shapes)
-        if traced.jaxpr.effects:
-            raise Unsupported("it has side effects, such as a callback")
-        try:
-            # For a TPU, JAX unrolls its own Threefry and leaves out all that is written for a CPU or a GPU.
-            module = traced.lower(lowering_platforms=("tpu",)).compiler_ir("stablehlo")
-        except NotImplementedError as error:
-            raise Unsupported("it has an operation for one kind of device only") from error
-        self._program, self._in_step = program.parse(module, list(own)), in_step
+        self._program, self._in_step = lowering.program_of(function, shapes, own), in_step
         self.source = functools.cache(functools.partial(source.write, self._program))
         self.scratch_bytes = self.source(1).scratch_bytes
         """For one run."""

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -90,11 +91,17 @@ class Region:
         return any((op.regions and op.name in _WRITERS) or any(var.large for var in op.results) for op in self.ops)
 
 
-def parse(module: Any, own: list[bool]) -> Region:
-    """The main function. The arguments that are a run's `own` differ between runs."""
+def parse(module: Any, own: list[bool], hoisted: Sequence[np.ndarray] = ()) -> Region:
+    """The main function. Its first arguments are the `hoisted` constants; the others may be a run's `own`."""
     functions = {op.name.value: op for op in module.body.operations if op.operation.name == "func.func"}
-    main = _region(functions["main"].regions[0], functions, {})
-    for argument, varying in zip(main.arguments, own, strict=False):
+    whole = _region(functions["main"].regions[0], functions, {})
+    if len(whole.arguments) != len(hoisted) + len(own):
+        raise Unsupported("this JAX passes it arguments that rljax does not know")
+    constants = [
+        Op("constant", [], [var], {"value": array}) for var, array in zip(whole.arguments, hoisted, strict=False)
+    ]
+    main = Region(whole.arguments[len(hoisted) :], [*constants, *whole.ops], whole.results)
+    for argument, varying in zip(main.arguments, own, strict=True):
         argument.varying = varying
     _mark_varying(main)
     return main

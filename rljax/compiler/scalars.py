@@ -23,7 +23,7 @@ def function_of(op: Op) -> Callable[..., Value]:
     if op.name == "bitcast_convert" and source.itemsize == target.itemsize:
         return lambda value: value.view(target)
     functions = _ON_FLOATS if source.kind == "f" else _ON_FLAGS if source.kind == "b" else _ON_INTEGERS
-    if op.name not in functions or (op.name == "erf_inv" and source.itemsize != 4):
+    if op.name not in functions:
         raise Unsupported(f"it uses {op.name} on {source}")
     return functions[op.name]
 
@@ -172,5 +172,6 @@ _ON_FLOATS: dict[str, Callable[..., Value]] = {
     "tanh": elementary.tanh,
     "logistic": elementary.logistic,
     "power": elementary.power,
-    "erf_inv": elementary.erf_inv,
+    "exp2": elementary.exp2,
+    "log2": elementary.log2,
 }

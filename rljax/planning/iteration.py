@@ -8,6 +8,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from rljax import policies
+from rljax.compiler.derivatives import forward_only
 from rljax.mdp import MDP
 from rljax.planning.accuracy import best_actions, is_accurate, without_stalling
 from rljax.planning.backups import Lookahead, fold
@@ -17,6 +18,7 @@ from rljax.planning.solution import MAX_ITERATIONS, Solution, back_up_until_sett
 
 
 @jax.jit
+@forward_only
 def value_iteration(
     mdp: MDP, discount: ArrayLike, max_iterations: ArrayLike = MAX_ITERATIONS, tolerance: ArrayLike | None = None
 ) -> Solution:
@@ -38,6 +40,7 @@ def value_iteration(
 
 
 @jax.jit
+@forward_only
 def policy_iteration(mdp: MDP, discount: ArrayLike, max_iterations: ArrayLike = 1000) -> Solution:
     """The same answer as `value_iteration`, by evaluating a policy and making it greedy until it stops changing."""
     look = Lookahead.of(mdp, discount)

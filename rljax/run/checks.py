@@ -103,6 +103,8 @@ def step_of(env: Env, given: Any, before: Any) -> tuple[Any, Any, jax.Array, jax
     for what, new, old in zip(("state", "observation"), (state, _observation(env, obs)), before, strict=True):
         _check_alike(f"the {what} from {title(env)}.step", new, "reset", old)
     reward, terminated = one_number(env, "the reward", reward), one_number(env, "terminated", terminated)
+    if jnp.result_type(reward) == jnp.bool_ and jnp.issubdtype(jnp.result_type(terminated), jnp.floating):
+        raise UsageError(f"{title(env)}.step gave a flag and then a number; the order is reward, terminated")
     return state, obs, jnp.asarray(reward, jnp.float32), jnp.asarray(terminated, bool)
 
 

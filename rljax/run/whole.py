@@ -15,8 +15,6 @@ from rljax.run.checks import Highest
 from rljax.run.curves import Metrics
 from rljax.settings import configure
 
-_NO_GRAD = "grad cannot go back through train's loop; use jax.jacfwd or jax.jvp, which give the same derivative"
-
 
 def train(
     key: jax.Array,
@@ -69,4 +67,4 @@ def _whole_run(key: jax.Array, env: Env, agent: Agent, budget: Budget) -> tuple[
     return run.outcome, compiled(measured, False)(run), run.highest
 
 
-_train = jax.jit(forward_only(_whole_run, _NO_GRAD))
+_train = jax.jit(forward_only(_whole_run, "train"))

@@ -9,6 +9,8 @@ from pathlib import Path
 SUITES = [
     "tabular",
     "dqn",
+    "rollouts",
+    "rollout_learning",
     "replay",
     "updates",
     "learners",

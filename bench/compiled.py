@@ -51,7 +51,7 @@ def loops(text):
 def step_loop(text):
     """The loop that takes the steps: the busiest, and on a GPU one of known length."""
     found = loops(text)
-    return max([loop for loop in found if loop.trips] or found, key=lambda loop: loop.launches)
+    return max([loop for loop in found if loop.trips] or found, key=lambda loop: loop.launches + loop.further)
 
 
 def _trips(line):

@@ -100,7 +100,7 @@ def tabular(report):
 
 
 def every_agent(report, runs=4096):
-    names = [name for name in agents.BUILT_IN if name != "dqn"]
+    names = [name for name, agent in agents.BUILT_IN.items() if agent.tabular]
     sides = {name: sweep_side([envs.make("four-rooms")], name, runs, 5 * ROUND, 1) for name in names}
     report.race(f"four-rooms, {runs} runs", sides)
 

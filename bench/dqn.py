@@ -25,17 +25,18 @@ def updates(runs, steps):
     return runs * (steps - peers.WARMUP) // 8
 
 
-def sides_for(runs, steps, repeats=3):
+def sides_for(runs, steps, repeats=3, task="CartPole-v1"):
     work = updates(runs, steps)
 
     def sweep():
-        return rljax.sweep("cartpole", AGENT, seeds=runs, steps=steps, eval_episodes=0, progress=False)
+        env = "cartpole" if task == "CartPole-v1" else f"gymnax:{task}"
+        return rljax.sweep(env, AGENT, seeds=runs, steps=steps, eval_episodes=0, progress=False)
 
     sides = {"rljax": Side(sweep, work, repeats)}
     if installed("gymnax", "flashbax"):
-        sides["recipe"] = Side(peers.recipe(runs, steps), work, repeats)
+        sides["recipe"] = Side(peers.recipe(runs, steps, task=task), work, repeats)
         if on_cpu() and runs > 1 and runs % cores() == 0:
-            sides["recipe split by hand"] = Side(peers.recipe(runs, steps, cores()), work, repeats)
+            sides["recipe split by hand"] = Side(peers.recipe(runs, steps, cores(), task), work, repeats)
     return sides
 
 
@@ -59,3 +60,6 @@ def run(report):
                     f"{runs} runs: rljax / {name}", rates["rljax"] / rates[name], at_least=target if runs > 1 else 1
                 )
         report.figure(f"{runs} runs: share of the matrix-product rate", rates["rljax"] * FLOP_PER_UPDATE / peak)
+    if installed("gymnax", "flashbax"):
+        rates = report.race("Breakout, 8 runs", sides_for(8, 1600, 1, "Breakout-MinAtar"))
+        report.figure("Breakout, 8 runs: rljax / recipe", rates["rljax"] / rates["recipe"], at_least=2)

@@ -13,7 +13,7 @@ import jax
 from jax.experimental import topologies
 
 from bench import dqn
-from bench.baselines import dqn_peers
+from bench.baselines import dqn_peers, rejax_runs
 from bench.compiled import loops, program_of, step_loop, workload_of
 from bench.learners import TABULAR
 from bench.report import installed
@@ -58,6 +58,22 @@ def run(report):
             report.figure(f"{name}: loops that XLA drives", sum(len(loops(text)) for text in texts), at_most=0)
             assembled(report, name, programs.kernel(workload.layout, "advance", "cuda").kernel)
         ours = {runs: step_of(program_of(workload_of("cartpole", dqn.AGENT, runs, MEMORY))) for runs in (32, 256, 2048)}
+        for name, agent in rejax_runs.OURS.items():
+            loop = step_of(program_of(workload_of("cartpole", agent, 256, MEMORY)))
+            report.figure(
+                f"{name}: launches a step", loop.launches * loop.trips / BURST, in_branches_and_loops=loop.further
+            )
+            report.figure(f"{name}: waits for the host", loop.waits, at_most=0)
+            report.figure(f"{name}: copies its rollout", loop.largest_copy == 256 * 32 * 16 * 4, at_most=0)
+    for name in rejax_runs.OURS if installed("rejax") else ():
+        train = jax.jit(jax.vmap(rejax_runs.one_run(name, "CartPole-v1", 5120)))
+        traced = train.trace(jax.random.split(jax.random.key(0), 256))
+        with jax.default_device(card):
+            found = loops(traced.lower().compile().as_text())
+        stepping = max(loop.launches for loop in found if loop.trips == rejax_runs.ROLLOUT)
+        report.figure(
+            f"rejax {name}: launches a step", stepping, in_other_loops=sum(x.launches for x in found) - stepping
+        )
     for runs, loop in ours.items():
         title = f"dqn, {runs} runs"
         report.figure(

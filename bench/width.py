@@ -20,13 +20,14 @@ from rljax import agents, cli, envs, planning, plots
 FINITE_WORLDS = ("four-rooms", "gymnasium:Taxi-v4")
 RUNS = (1, 64, 4096)
 TABULAR_STEPS, DQN_STEPS = {1: 2_000_000, 64: 100_000, 4096: 5000}, {1: 40_000, 64: 2000, 4096: 200}
+ROLLOUT_STEPS = {1: 102_400, 64: 5120, 4096: 512}
 
 
 def run(report):
     jax.config.update("jax_enable_compilation_cache", False)
     for runs in RUNS:
         for name in agents.BUILT_IN:
-            for world in (*FINITE_WORLDS, *(["acrobot"] if name == "dqn" else [])):
+            for world in (*FINITE_WORLDS, *([] if agents.BUILT_IN[name].tabular else ["acrobot"])):
                 interfaces(report, name, world, runs)
     updates.run(report, RUNS)
     with tempfile.TemporaryDirectory() as folder:
@@ -39,7 +40,7 @@ def interfaces(report, name, world, runs):
     env, agent, steps = (
         envs.make(world),
         agents.make(name, **settings),
-        (DQN_STEPS if settings else TABULAR_STEPS)[runs],
+        (TABULAR_STEPS if agents.BUILT_IN[name].tabular else DQN_STEPS if settings else ROLLOUT_STEPS)[runs],
     )
     words = f"sweep --env {world} --agent {name} --seeds {runs} --steps {steps} --no-exact --eval-episodes 0".split()
 

@@ -1,4 +1,4 @@
-"""Live metrics in TensorBoard: run this, then `tensorboard --logdir tensorboard`. Needs tensorboardX."""
+"""Every curve, live in TensorBoard: run this, then `tensorboard --logdir tensorboard`. Needs tensorboardX."""
 
 from tensorboardX import SummaryWriter
 
@@ -7,9 +7,10 @@ import rljax
 with SummaryWriter("tensorboard") as writer:
 
     def log(report):
-        for run in report.runs.dropna(subset="recent_return").itertuples():
-            writer.add_scalar(f"return/rate={run.learning_rate}/seed={run.seed}", run.recent_return, run.steps)
+        for point in report.curves.itertuples():
+            writer.add_scalar(f"{point.curve}/rate={point.learning_rate}/seed={point.seed}", point.value, point.x)
 
-    result = rljax.sweep("cartpole", "dqn", vary={"learning_rate": [1e-4, 1e-3]}, steps=40_000, callback=log)
+    rates = {"learning_rate": [1e-4, 1e-3]}
+    result = rljax.sweep("cartpole", "ppo", vary=rates, steps=40_000, eval_curve=True, callback=log)
 
 print(result.runs[["learning_rate", "greedy_return"]])

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from rljax import (  # noqa: F401
         agents,
         batching,
+        distributional,
         dqn,
         envs,
         mdp,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
         schedules,
         search,
         settings,
+        spaces,
         stats,
         tables,
         td,
@@ -42,13 +44,15 @@ if TYPE_CHECKING:
     from rljax.protocol import Weighted as Weighted
     from rljax.run.whole import train as train
     from rljax.settings import setting as setting
+    from rljax.spaces import Box as Box
 
 _MODULES = (  # noqa: SIM905
-    "agents batching dqn envs mdp models monte_carlo n_step networks planning plots policies policy_gradient recorded "
-    "replay returns schedules search settings stats tables td traces"
+    "agents batching distributional dqn envs mdp models monte_carlo n_step networks planning plots policies "
+    "policy_gradient recorded replay returns schedules search settings spaces stats tables td traces"
 ).split()
 _HOMES = {
     "Agent": "protocol",
+    "Box": "spaces",
     "Env": "protocol",
     "MDP": "mdp",
     "Result": "engine.result",

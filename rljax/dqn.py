@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from rljax import policies
 from rljax.base.transition import Transition
 from rljax.returns import one_step_return
-from rljax.tables import largest, total
+from rljax.tables import chosen, largest
 
 Apply = Callable[[Any, Any], jax.Array]
 
@@ -25,11 +25,13 @@ def targets(
 ) -> jax.Array:
     """y = r + discount * max q(x', .), or r at a terminal state. With `double`, `params` choose the action."""
     params, target_params = jax.lax.stop_gradient((params, target_params))
-    next_q = apply(target_params, batch.next_obs)
-    if double:
-        next_value = policies.v_from_q(next_q, policies.greedy_probs(apply(params, batch.next_obs)))
-    else:
-        next_value = largest(next_q)
+    choosing = apply(params, batch.next_obs) if double else None
+    return targets_from(apply(target_params, batch.next_obs), batch, discount, choosing)
+
+
+def targets_from(next_q: jax.Array, batch: Transition, discount: ArrayLike, choosing: Any = None) -> jax.Array:
+    """`targets`, from the `[batch, A]` values of the successors, and any others that do the `choosing` among them."""
+    next_value = largest(next_q) if choosing is None else policies.v_from_q(next_q, policies.greedy_probs(choosing))
     return one_step_return(batch.reward, next_value, discount, batch.terminated)
 
 
@@ -46,10 +48,9 @@ def loss(
 ) -> tuple[jax.Array, jax.Array]:
     """The mean of (y - q(x, a))^2, or of its Huber loss, and the `[batch]` errors y - q(x, a)."""
     q = apply(params, batch.obs)
-    chosen = total(jnp.where(jnp.asarray(batch.action)[..., None] == jnp.arange(q.shape[-1]), q, 0))
     y = targets(params, target_params, apply, batch, discount, double)
-    chex.assert_equal_shape([chosen, y, jnp.asarray(batch.action)])
-    errors = y - chosen
+    chex.assert_equal_shape([y, jnp.asarray(batch.action)])
+    errors = y - chosen(q, batch.action)
     losses = weights * (optax.huber_loss(errors) if huber else errors**2)
     chex.assert_shape(losses, (len(q),))
     return losses.mean(), errors

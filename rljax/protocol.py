@@ -6,13 +6,16 @@ import math
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 from flax import struct
 
-from rljax import policies
+from rljax import policies, spaces
 from rljax.base.errors import UsageError
 from rljax.base.transition import Transition
 from rljax.mdp import MDP
 from rljax.settings import MAX_COUNT, count, fraction, setting
+from rljax.spaces import Box
+from rljax.tables import ILLEGAL, read
 
 NO_TIME_LIMIT = MAX_COUNT
 Outcome = tuple[Any, jax.Array, jax.Array]
@@ -29,7 +32,8 @@ class Weighted(NamedTuple):
 class Spec(struct.PyTreeNode):
     """What an agent may know of a world before it acts."""
 
-    num_actions: int = struct.field(pytree_node=False)
+    num_actions: int = struct.field(pytree_node=False, default=0)
+    """0 where actions are continuous."""
     num_states: int | None = struct.field(pytree_node=False, default=None)
     """Set where observations are state numbers."""
     obs_shape: tuple[int, ...] = struct.field(pytree_node=False, default=())
@@ -38,6 +42,39 @@ class Spec(struct.PyTreeNode):
     """The most outcomes that one action can have."""
     legal: Any = None
     """`[S, A]` flags, where some states have fewer actions."""
+    obs: Any = None
+    """In place of `obs_shape` and `obs_dtype`: a `Box`, or a pytree of them."""
+    action: Box | None = None
+    """In place of `num_actions`: the shape and bounds of a continuous action."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "obs", spaces.as_boxes(self.obs))
+        if isinstance(self.obs, Box):
+            object.__setattr__(self, "obs_shape", self.obs.shape)
+            object.__setattr__(self, "obs_dtype", self.obs.dtype)
+
+    @property
+    def observation(self) -> Any:
+        """The boxes of an observation, however they were given."""
+        if self.obs is not None:
+            return self.obs
+        return Box(shape=self.obs_shape, dtype=self.obs_dtype)
+
+    def any_action(self) -> jax.Array:
+        """An array with the shape and dtype of an action."""
+        return spaces.zeros(self.action) if self.action else jnp.int32(0)
+
+    def allowed(self, obs: Any) -> Any:
+        """`[..., A]` flags of the actions that may follow observations; None if all always may."""
+        if self.legal is not None:
+            return read(self.legal, obs)
+        mask = spaces.mask_of(obs)
+        return None if mask is None else jnp.asarray(mask, bool) | ~jnp.any(jnp.asarray(mask), axis=-1, keepdims=True)
+
+    def masked(self, obs: Any, values: jax.Array) -> jax.Array:
+        """`[..., A]` values or logits, in which no policy will take an action that is not allowed."""
+        allowed = self.allowed(obs)
+        return values if allowed is None else jnp.where(allowed, values, ILLEGAL)
 
 
 def _time_limit(value: Any) -> int:
@@ -90,6 +127,7 @@ class Env(_Settings, kw_only=True):
     time_limit: int = time_limit_setting()
 
     noise_id = 0  # worlds that differ in it draw independent random numbers from the same key
+    resets_slowly = False  # if so, the loop calls `reset` only at the steps that need it, at the cost of a branch
 
     @property
     def spec(self) -> Spec:
@@ -137,6 +175,8 @@ class Agent(_Settings, kw_only=True):
 
     has_network: ClassVar[bool] = False
     """It multiplies matrices, so XLA compiles it, and no kernel is tried."""
+    continuous: ClassVar[bool] = False
+    """It can take continuous actions."""
 
     discount: float = setting(0.99, fraction, "weight of the next step's value")
 
@@ -156,6 +196,14 @@ class Agent(_Settings, kw_only=True):
         """The action to take while learning. `step` counts the run's transitions so far."""
         raise NotImplementedError(f"{type(self).__name__} must define act")
 
+    def initial_carry(self, spec: Spec) -> Any:
+        """What a recurrent agent remembers at the start of an episode."""
+        return None
+
+    def decide(self, key: jax.Array, state: Any, carry: Any, obs: Any, step: jax.Array) -> tuple[Any, Any, Any]:
+        """`act`, with the next `carry`, and anything else that `update` should find in the transition's `extras`."""
+        return self.act(key, state, obs, step), carry, None
+
     def update(self, key: jax.Array, state: Any, transition: Transition, step: jax.Array) -> tuple[Any, dict[str, Any]]:
         """The state after learning from `transition`, and numbers to average into curves, by name."""
         raise NotImplementedError(f"{type(self).__name__} must define update")
@@ -164,6 +212,10 @@ class Agent(_Settings, kw_only=True):
         """What the agent has learned about one observation; see `estimates`."""
         raise NotImplementedError(f"{type(self).__name__} must define values")
 
+    def values_given(self, state: Any, carry: Any, obs: Any) -> jax.Array:
+        """`values`, with a recurrent agent's memory."""
+        return self.values(state, obs)
+
     def final_policy(self, state: Any, obs: Any) -> jax.Array:
         """The `[A]` probabilities of the actions once learning is over. By default it is greedy."""
         return policies.greedy_probs(self.values(state, obs))
@@ -171,6 +223,10 @@ class Agent(_Settings, kw_only=True):
     def exploit(self, key: jax.Array, state: Any, obs: Any) -> jax.Array:
         """The action to take once learning is over."""
         return policies.sample(key, self.final_policy(state, obs))
+
+    def play(self, key: jax.Array, state: Any, carry: Any, obs: Any) -> tuple[Any, Any]:
+        """`exploit`, with the next `carry`. A recurrent agent needs its own."""
+        return self.exploit(key, state, obs), carry
 
     def followed_policy(self, spec: Spec) -> jax.Array:
         """The `[S, A]` probabilities whose value an agent that estimates "v" learns."""

@@ -27,5 +27,14 @@ def ramp(step: ArrayLike, start: ArrayLike, end: ArrayLike | None, steps: ArrayL
     return start if end is None else linear(step, start, end, steps)
 
 
+def ramp_or(
+    step: ArrayLike, start: ArrayLike | None, end: ArrayLike | None, steps: ArrayLike, usual: tuple[float, float]
+) -> ArrayLike:
+    """`ramp`; with no `start`, from the `usual` one to `end`, or else to the usual end."""
+    if start is None:
+        start, end = usual[0], usual[1] if end is None else end
+    return ramp(step, start, end, steps)
+
+
 def _progress(step: ArrayLike, steps: ArrayLike) -> jax.Array:
     return jnp.where(jnp.less(step, steps), step / jnp.maximum(steps, 1), 1.0)

@@ -75,6 +75,20 @@ def setting(default: Any, check: Check, doc: str, *, static: bool = False) -> An
     return struct.field(pytree_node=not static, default=default, metadata={"check": check, "doc": doc})
 
 
+def code_setting(default: Any, check: Check, doc: str) -> Any:
+    """Declare a field that holds code, such as a network. It is swept under labels, and is not stored."""
+    return struct.field(pytree_node=False, default=default, metadata={"code": check, "doc": doc})
+
+
+def code_fields(subject: Any) -> dict[str, Any]:
+    return _code_fields(subject.__class__)
+
+
+@functools.cache
+def _code_fields(cls: Any) -> dict[str, Any]:
+    return {field.name: field for field in dataclasses.fields(cls) if "code" in field.metadata}
+
+
 def declared(subject: Any) -> dict[str, Any]:
     """An environment's or agent's settings: fields made by `setting`, and any other whose default is a plain number."""
     return _declared(subject.__class__)
@@ -92,13 +106,15 @@ def checked(name: str, value: Any, check: Check) -> Any:
         value = value.item()
     try:
         return check(value)
+    except UsageError:
+        raise
     except ValueError as error:
         raise UsageError(f"{name} must be {error}, not {' '.join(repr(value).split())[:80]}") from None
 
 
 def configure(subject: T, changes: Mapping[str, Any], prefix: str = "") -> T:
     """A copy of an environment or agent with `changes` made, and every setting that is not traced checked."""
-    fields = declared(subject)
+    fields = declared(subject) | code_fields(subject)
     for name in changes:
         if name not in fields:
             raise unknown("setting", prefix + name, [prefix + known for known in fields])
@@ -107,7 +123,8 @@ def configure(subject: T, changes: Mapping[str, Any], prefix: str = "") -> T:
         value = changes[name] if name in changes else getattr(subject, name)
         unset = value is None and field.default is None
         if not unset and (type(value) in _NUMBERS or not isinstance(value, jax.core.Tracer)):
-            value = checked(prefix + name, value, field.metadata.get("check") or _check_like(field.default))
+            check = field.metadata.get("check") or field.metadata.get("code") or _check_like(field.default)
+            value = checked(prefix + name, value, check)
         if value is not getattr(subject, name):
             values[name] = value
     return dataclasses.replace(subject, **values) if values else subject  # type: ignore[type-var]
@@ -116,9 +133,24 @@ def configure(subject: T, changes: Mapping[str, Any], prefix: str = "") -> T:
 def shown(subject: Any, name: str) -> Any:
     """A setting's value as users write it, fit for a table's cell."""
     value = getattr(subject, name)
+    if name in code_fields(subject):
+        return _label(value)
     if isinstance(value, tuple):
         return "x".join(map(str, value))
     return None if name == "time_limit" and value == MAX_COUNT else value
+
+
+def _label(code: Any) -> Any:
+    """A function's name; or a module's or a partial function's, with the plain arguments that were chosen."""
+    if isinstance(code, functools.partial):
+        name, given = _label(code.func), code.keywords
+    elif dataclasses.is_dataclass(code):
+        fields = [f for f in dataclasses.fields(code) if f.name not in ("parent", "name")]
+        name, given = type(code).__name__, {f.name: v for f in fields if (v := getattr(code, f.name)) is not f.default}
+    else:
+        return None if code is None else getattr(code, "__name__", type(code).__name__).strip("<>")
+    plain = [f"{key}={value}" for key, value in given.items() if isinstance(value, int | float | str | tuple)]
+    return name + f"({', '.join(plain)})" * bool(plain)
 
 
 def _is_real(value: Any) -> bool:

@@ -49,11 +49,18 @@ def total(values: jax.Array) -> jax.Array:
 def entry(values: jax.Array, *index: ArrayLike) -> jax.Array:
     """`values[index]` for a row that has been read already."""
     for position in index:
-        values = read(values, position) if len(values) > _SHORT_ROW else _chosen(list(values), position)
+        values = read(values, position) if len(values) > _SHORT_ROW else _selected(list(values), position)
     return values
 
 
-def _chosen(options: list[jax.Array], position: ArrayLike) -> jax.Array:
+def chosen(values: jax.Array, actions: ArrayLike) -> jax.Array:
+    """For each of `actions`, its entry along the next axis of `values`. Its gradient needs no scatter."""
+    values = jnp.moveaxis(values, jnp.ndim(actions), -1)
+    actions = jnp.reshape(actions, jnp.shape(actions) + (1,) * (values.ndim - jnp.ndim(actions)))
+    return total(jnp.where(actions == jnp.arange(values.shape[-1]), values, 0))
+
+
+def _selected(options: list[jax.Array], position: ArrayLike) -> jax.Array:
     found = options[0]
     for number, option in enumerate(options[1:], 1):
         found = jnp.where(position == number, option, found)

@@ -32,6 +32,7 @@ def plain():
     return plain_jax.program(WORLD, 64, STEPS)()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "baseline"),
     [
@@ -49,6 +50,7 @@ def test_a_baseline_learns_as_rljax_does(agent, baseline):
         assert np.mean(theirs) == pytest.approx(column.mean(), abs=float(5 * column.std() / np.sqrt(len(theirs))))
 
 
+@pytest.mark.slow
 def test_the_cuda_kernel_finds_the_optimal_values_in_the_simulator():
     pytest.importorskip("numba")
     script = """

@@ -63,6 +63,7 @@ def test_names_of_maps_stay_text(run_cli, tmp_path):
     assert pd.read_csv(tmp_path / "out" / "runs.csv")["env"][0] == "'=1+1.txt"
 
 
+@pytest.mark.slow
 def test_a_toml_search_over_mazes_and_show(run_cli, tmp_path):
     lines = [
         'env = "random-maze"',

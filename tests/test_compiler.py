@@ -11,6 +11,7 @@ import pytest
 from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
+from rljax.compiler.cache import cached
 from rljax.compiler.fused import fused_vmap
 from rljax.compiler.kernels import Kernel
 from rljax.compiler.program import Unsupported
@@ -321,3 +322,14 @@ def test_large_arrays_that_are_closed_over_are_read():
 def test_an_output_may_have_no_batch_axis():
     sums, double = jax.jit(fused_vmap(lambda x, y: (x + y, 2 * y), (0, None), (0, None)))(jnp.ones(3), 2.0)
     assert sums.tolist() == [3, 3, 3] and double.tolist() == 4
+
+
+def test_machine_code_is_cached_and_a_damaged_entry_is_made_again(tmp_path, request):
+    request.addfinalizer(
+        functools.partial(jax.config.update, "jax_compilation_cache_dir", jax.config.jax_compilation_cache_dir)
+    )
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path))
+    assert [cached("kernel", lambda code=code: code) for code in (b"first", b"second")] == [b"first"] * 2
+    (entry,) = tmp_path.glob("*/*")
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert cached("kernel", lambda: b"third") == b"third"

@@ -15,10 +15,11 @@ from rljax.settings import configure
 
 STEPS = 12
 SMALL_DQN = {"hidden": (12,), "batch_size": 4, "capacity": 997, "num_envs": 2, "warmup": 2, "train_every": 2}
+SMALL_ROLLOUTS = {"hidden": (12,), "num_envs": 2, "rollout": 3, "epochs": 1, "minibatches": 2}
 
 
 def make_agent(name):
-    return agents.make(name, **(SMALL_DQN if name == "dqn" else {}))
+    return agents.make(name, **(SMALL_DQN if name == "dqn" else SMALL_ROLLOUTS if name in ("ppo", "pqn") else {}))
 
 
 def stacked(*trees):
@@ -27,7 +28,7 @@ def stacked(*trees):
 
 def play(key, env):
     state, obs = env.reset(key)
-    return obs, env.step(jax.random.fold_in(key, 1), state, np.int32(env.spec.num_actions - 1))[1]
+    return obs, env.step(jax.random.fold_in(key, 1), state, env.spec.any_action() + 1)[1]
 
 
 def learn(key, agent):
@@ -40,7 +41,10 @@ def other_values(subject):
 
 
 CASES = [pytest.param(play, envs.make, name, id=name) for name in envs.BUILT_IN]
-CASES += [pytest.param(learn, make_agent, name, id=name) for name in agents.BUILT_IN]
+CASES += [
+    pytest.param(learn, make_agent, name, id=name, marks=[pytest.mark.slow] * kind.has_network)
+    for name, kind in agents.BUILT_IN.items()
+]
 
 
 @pytest.mark.parametrize(("function", "make", "name"), CASES)
@@ -89,13 +93,13 @@ def test_training_lowers_for_a_tpu(name):
 
     own = [False] * len(module.body.operations[0].arguments)
     each_step = [(op.name, op.results[0].shape[:2]) for op in in_loops(program.parse(module, own), 0)]
-    assert ("scatter", (3, 997)) in each_step
-    assert name == "dqn" or ("select", (3, 997)) not in each_step  # its embedding's gradient is a table of its own
+    assert any(name == "scatter" and (shape == (3, 997) or not agent.tabular) for name, shape in each_step)
+    assert not agent.tabular or ("select", (3, 997)) not in each_step  # an embedding's gradient is a table of its own
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("budget", [{"steps": 690}, {"episodes": 40}], ids=["steps", "episodes"])
-@pytest.mark.parametrize("name", [name for name in agents.BUILT_IN if name != "dqn"])
+@pytest.mark.parametrize("name", [name for name, agent in agents.BUILT_IN.items() if agent.tabular])
 def test_every_agents_kernel_learns_what_xla_does(name, budget, as_if_on):
     env, keys = (
         envs.gridworld(["S..#.", ".C..H", ".....", "#...G"], slip=0.25, step_reward=-1, cliff_reward=-3, time_limit=30),
@@ -116,6 +120,7 @@ def test_every_agents_kernel_learns_what_xla_does(name, budget, as_if_on):
     assert np.all(jax.tree.leaves(close), axis=0).sum() >= 17
 
 
+@pytest.mark.slow
 def test_the_forms_for_a_gpu_give_the_same_dqn(as_if_on):
     agent = agents.DQN(**SMALL_DQN | {"num_envs": 3, "warmup": 30, "target_period": 7})
     env, keys = envs.make("lecture-grid", slip=0.2, step_reward=-1), jax.random.split(jax.random.key(0), 3)

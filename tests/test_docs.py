@@ -35,13 +35,16 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
 def test_examples(path, capsys, tmp_path):
     runpy.run_path(str(path))
     assert re.search(EXAMPLES[path.stem], capsys.readouterr().out + " ".join(map(str, tmp_path.rglob("*"))))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem != "README")) for page in PAGES]
+)
 def test_pages(page, run_cli):
     exec("\n".join(blocks(page, "python")), {"__name__": "__main__"})
     for text in blocks(page, "toml"):

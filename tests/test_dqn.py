@@ -87,6 +87,7 @@ def test_a_whole_run_equals_a_loop_whatever_the_periods(period, rate, num_envs, 
     assert metrics.steps == 1200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, {"n_step": 3, "double": True, "dueling": True, "prioritised": True, "loss": "huber"}]
 )
@@ -116,6 +117,7 @@ def test_epsilon_given_alone_is_constant():
     assert share_of_worse(0) > 0.45 > 0.1 > share_of_worse(10**6) > 0
 
 
+@pytest.mark.slow
 def test_cartpole_is_learned_saved_and_played_in_gymnasium(tmp_path):
     result = rljax.sweep(
         "cartpole", "dqn", vary={"learning_rate": [agents.DQN.learning_rate, 1e30]}, steps=40_000, out=tmp_path
@@ -172,6 +174,7 @@ def test_mistakes_are_refused_before_training(agent, message):
         rljax.sweep("cartpole", agent, steps=10**9)
 
 
+@pytest.mark.slow
 def test_learning_works_under_x64():
     with jax.enable_x64(True):
         result = rljax.sweep("lecture-grid", ["sarsa-lambda", agents.DQN(**QUICK)], steps=200, exact=False)

@@ -293,3 +293,29 @@ def test_stored_traces_and_windows_carry_on(name, tmp_path, capsys):
     pd.testing.assert_series_equal(result.runs["mean_return"], unbroken.runs["mean_return"])
     for run in range(3):
         np.testing.assert_allclose(*(each.agent(run).values([0, 1, 3, 4]) for each in (result, unbroken)), atol=1e-5)
+
+
+FORMAT_3 = {
+    "env": "lecture-grid",
+    "agent": [agents.SarsaLambda(epsilon=1.0), agents.PPO(hidden=4, num_envs=2, rollout=4, epochs=1, minibatches=1)],
+    "steps": 3000,
+    "points": 10,
+    "eval_curve": True,
+}
+
+
+def test_results_stored_in_format_3_open_whole():
+    result, written = rljax.load(STORED / "v3-finished"), pd.read_csv(STORED / "v3-finished" / "runs.csv")
+    pd.testing.assert_frame_equal(result.runs, written, check_dtype=False, rtol=1e-6)
+    assert result.curves["greedy_return"].shape == (2, 10) and plots.curves(result).axes[0].lines
+    assert result.agent(0).act(1) == 1
+    assert result.agent(1).values(0) == pytest.approx([-0.00428, -0.06405, 0.03710, 0.03564], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_stored_in_format_3_carries_on(tmp_path, capsys):
+    result = rljax.sweep(**FORMAT_3, out=shutil.copytree(STORED / "v3-unfinished", tmp_path / "out"))
+    assert "2 under way" in capsys.readouterr().err
+    unbroken = rljax.load(STORED / "v3-finished")
+    assert_array_equal(result.agent(0).q, unbroken.agent(0).q)
+    np.testing.assert_allclose(result.agent(1).values(), unbroken.agent(1).values(), atol=0.05)

@@ -202,7 +202,7 @@ def test_a_file_edited_after_it_was_loaded_does_not_pass_for_the_edit(described,
 
 def test_patches_of_rljax_are_own_code(monkeypatch):
     before, update, error = specification("lecture-grid", "q-learning"), agents.QLearning.update, td.q_learning_error
-    built_in = make_design(list(envs.BUILT_IN), "dqn", None, None, 1, OPTIONS)
+    built_in = make_design(list(envs.BUILT_IN), "ppo", None, None, 1, OPTIONS)
     built_in = dataclasses.replace(built_in, agents=list(map(agents.make, agents.BUILT_IN)))
     assert description.outline(built_in)["code"] == {"agents": [], "envs": [], "patches": {}}
     with monkeypatch.context() as patch:

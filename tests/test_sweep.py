@@ -166,6 +166,7 @@ def test_totals_are_right_past_the_reach_of_float32():
     assert metrics.curves["episodes"].tolist() == [steps // 10] * 10
 
 
+@pytest.mark.slow
 def test_a_taxi_policy_earns_its_reported_return_in_gymnasium():
     agent = agents.QLearning(step_size=1.0)
     result = rljax.sweep("gymnasium:Taxi-v4", agent, steps=300_000, eval_episodes=500)

@@ -221,6 +221,7 @@ class Masked(agents.QLearning):
         return agents.QTable(jnp.array([[0, -jnp.inf]]))
 
 
+@pytest.mark.slow
 def test_regret_is_that_of_what_the_agent_plays():
     env = envs.from_mdp(MDP.from_outcomes([[[(1, 0, 3, True)], [(1, 0, -7, True)]]]))
     runs = rljax.sweep(env, [Contrary(), Unsure(), Masked()], steps=500, eval_episodes=2000).runs

@@ -1,4 +1,4 @@
-"""DQN on CartPole: the PureJaxRL recipe (gymnax, flashbax and optax under `vmap`), and rejax as installed."""
+"""DQN by the PureJaxRL recipe (gymnax, flashbax and optax under `vmap`), and rejax as installed."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,22 +11,28 @@ ENVS, BATCH, CAPACITY, WARMUP, TARGET_PERIOD, RATE, RAMP = 8, 64, 50_000, 64, 50
 
 
 class Network(nn.Module):
+    """For MinAtar, with a convolution first."""
+
+    actions: int
+
     @nn.compact
     def __call__(self, x):
-        return nn.Dense(2)(nn.relu(nn.Dense(64)(nn.relu(nn.Dense(64)(x)))))
+        if x.ndim == 4:
+            x = nn.relu(nn.Conv(16, (3, 3), padding="VALID")(x)).reshape(len(x), -1)
+        return nn.Dense(self.actions)(nn.relu(nn.Dense(64)(nn.relu(nn.Dense(64)(x)))))
 
 
-def recipe(runs, steps, threads=1):
+def recipe(runs, steps, threads=1, task="CartPole-v1"):
     """A call that trains, with one update after each step of the 8 environments. `threads` splits the runs by hand."""
-    return _batched(recipe_run(steps), runs, threads)
+    return batched(recipe_run(steps, task), runs, threads)
 
 
-def recipe_run(steps):
+def recipe_run(steps, task="CartPole-v1"):
     import flashbax
     import gymnax
 
-    env, physics = gymnax.make("CartPole-v1")
-    network, optimizer, epsilon = Network(), optax.adam(RATE), optax.linear_schedule(1.0, 0.1, RAMP)
+    env, physics = gymnax.make(task)
+    network, optimizer, epsilon = Network(env.num_actions), optax.adam(RATE), optax.linear_schedule(1.0, 0.1, RAMP)
     buffer = flashbax.make_flat_buffer(CAPACITY, BATCH, BATCH, add_batch_size=ENVS)
 
     def learn(key, params, target, moments, stored):
@@ -45,7 +51,7 @@ def recipe_run(steps):
         key, coin_key, action_key, env_key, learn_key = jax.random.split(key, 5)
         explore = jax.random.uniform(coin_key, (ENVS,)) < epsilon(time)
         action = jnp.where(
-            explore, jax.random.randint(action_key, (ENVS,), 0, 2), network.apply(params, obs).argmax(-1)
+            explore, jax.random.randint(action_key, (ENVS,), 0, env.num_actions), network.apply(params, obs).argmax(-1)
         )
         stepped = jax.vmap(env.step, (0, 0, 0, None))(jax.random.split(env_key, ENVS), state, action, physics)
         after, state, reward, *flags, _ = stepped
@@ -90,10 +96,10 @@ def rejax_dqn(runs, steps):
         eval_freq=steps,
         skip_initial_evaluation=True,
     ).replace(eval_callback=lambda *_: 0)
-    return _batched(lambda key: algorithm.train(key)[0].q_ts.params, runs, 1)
+    return batched(lambda key: algorithm.train(key)[0].q_ts.params, runs, 1)
 
 
-def _batched(train, runs, threads):
+def batched(train, runs, threads):
     keys = jax.random.split(jax.random.key(0), runs)
     program = jax.jit(train if runs == 1 else jax.vmap(train))
     shares = [keys[0]] if runs == 1 else list(keys.reshape(threads, -1))

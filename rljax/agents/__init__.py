@@ -3,6 +3,8 @@
 from typing import Any
 
 from rljax.agents.deep.dqn import DQN
+from rljax.agents.deep.ppo import PPO
+from rljax.agents.deep.pqn import PQN
 from rljax.agents.tabular.actor_critic import ActorCritic
 from rljax.agents.tabular.base import QTable, TabularControl
 from rljax.agents.tabular.double_q import DoubleQ
@@ -22,6 +24,8 @@ from rljax.settings import configure
 __all__ = [
     "BUILT_IN",
     "DQN",
+    "PPO",
+    "PQN",
     "TD",
     "ActorCritic",
     "DoubleQ",
@@ -39,7 +43,9 @@ __all__ = [
 ]
 
 _CONTROL = (Sarsa, QLearning, ExpectedSarsa, DoubleQ, SarsaLambda, NStepSarsa, DynaQ)
-BUILT_IN: dict[str, type[Agent]] = {cls.name: cls for cls in (*_CONTROL, TD, MonteCarlo, Reinforce, ActorCritic, DQN)}
+BUILT_IN: dict[str, type[Agent]] = {
+    cls.name: cls for cls in (*_CONTROL, TD, MonteCarlo, Reinforce, ActorCritic, DQN, PPO, PQN)
+}
 
 
 def make(name: str, **settings: Any) -> Agent:

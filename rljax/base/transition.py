@@ -15,6 +15,12 @@ class Transition(NamedTuple):
     next_obs: Any
     terminated: Any = False
     truncated: Any = False
+    extras: Any = None
+    """What the agent's `decide` gave beside the action."""
+
+    @property
+    def ends(self) -> tuple[Any, Any]:
+        return self.terminated, self.truncated
 
     @property
     def ended(self) -> jax.Array:

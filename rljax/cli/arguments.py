@@ -23,9 +23,7 @@ Metric = Annotated[
         help="What ranks: a column, a curve or area:CURVE. Put min: or max: in front to choose the direction."
     ),
 ]
-ENV_HELP = (
-    "A name from `rljax list`, a map file, a transition table as CSV, a folder of them, gymnasium:ID or gymnax:ID."
-)
+ENV_HELP = "A name from `rljax list`, a map file, a transition table as CSV, a folder of them, or LIBRARY:ID."
 _CACHE_FAULT = re.compile(r"Error (reading|writing) persistent compilation cache entry for '([\w.-]*)")
 _WORDS = {"true": True, "false": False, "none": None}
 
@@ -61,7 +59,7 @@ def environments(
 
     given = {"legend": legend, "start": _position(start), "goal": _position(goal)}
     map_options = {name: value for name, value in given.items() if value is not None}
-    paths = [name for name in names if name not in envs.BUILT_IN and not name.startswith(("gymnasium:", "gymnax:"))]
+    paths = [name for name in names if name not in envs.BUILT_IN and name.partition(":")[0] not in envs.LIBRARIES]
     if map_options and not paths:
         option = next(iter(map_options))
         use = "map files (as ROW,COL) and tables (as a state)" if option == "start" else "map files"

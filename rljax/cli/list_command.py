@@ -16,7 +16,7 @@ def list_all(
 
     makers: dict[str, Any] = {**envs.BUILT_IN, **agents.BUILT_IN}
     if name is not None:
-        if name not in makers and not name.startswith(("gymnasium:", "gymnax:")):
+        if name not in makers and name.partition(":")[0] not in envs.LIBRARIES:
             raise unknown("environment or agent", name, makers)
         print(f"{name}: {_purpose(makers[name])}" if name in makers else name)
         for setting, meaning in _settings(name).items():
@@ -28,7 +28,8 @@ def list_all(
             print(f"  {each}: {_purpose(makers[each])}")
             print(textwrap.fill(" ".join(_settings(each)), 110, initial_indent=" " * 6, subsequent_indent=" " * 6))
         print()
-    print("--env also takes a map file, a transition table as CSV, a folder of them, gymnasium:ID and gymnax:ID.")
+    print("--env also takes a map file, a transition table as CSV, a folder of them, and LIBRARY:ID,")
+    print(f"where the library is one of {', '.join(envs.LIBRARIES)}.")
     print("`rljax list NAME` explains the settings of one.")
 
 
@@ -39,11 +40,11 @@ def _purpose(maker: Any) -> str:
 def _settings(name: str) -> dict[str, str]:
     """What each setting means, by NAME=DEFAULT."""
     from rljax import agents, envs
-    from rljax.settings import declared, shown
+    from rljax.settings import code_fields, declared, shown
 
     subject, prefix = (agents.make(name), "") if name in agents.BUILT_IN else (envs.make(name), "env.")
     found = {f"env.{key}={value}": "shapes the world" for key, value in envs.layout_options(name).items()}
-    for key, field in declared(subject).items():
+    for key, field in (declared(subject) | code_fields(subject)).items():
         value = shown(subject, key)
         found[f"{prefix}{key}={f'{value:g}' if isinstance(value, float) else str(value).lower()}"] = field.metadata[
             "doc"

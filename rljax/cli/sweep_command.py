@@ -41,6 +41,7 @@ def sweep(
     eval_episodes: Annotated[
         int | None, Option(help="Episodes behind greedy_return. [default: 16, or 0 if finite]")
     ] = None,
+    eval_curve: Annotated[bool | None, Option(help="Track greedy_return over training.")] = None,
     keep_agents: Annotated[bool | None, Option(help="Store the trained agents. [default: keep-agents]")] = None,
     checkpoint_every: Annotated[float | None, Option(metavar="SECONDS", help="With --out. [default: 60]")] = None,
     max_memory: Annotated[str | None, Option(metavar="SIZE", help="What runs in progress may take, as 2GiB.")] = None,

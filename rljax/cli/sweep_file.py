@@ -10,7 +10,7 @@ from rljax.cli.arguments import value_of
 _KINDS: dict[str, Any] = {
     **dict.fromkeys(("env", "agent"), str | list),
     **dict.fromkeys(("steps", "episodes", "points", "mazes", "samples", "search_seed", "eval_episodes"), int | float),
-    **dict.fromkeys(("exact", "regret_curve", "keep_agents"), bool),
+    **dict.fromkeys(("exact", "regret_curve", "eval_curve", "keep_agents"), bool),
     **dict.fromkeys(("out", "method", "metric"), str),
     **dict.fromkeys(("start", "goal"), str | list | int),
     **dict.fromkeys(("set", "search"), dict),

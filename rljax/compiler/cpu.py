@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib.metadata
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from rljax.base.machine import cores
 from rljax.compiler import llvm
+from rljax.compiler.cache import cached
 from rljax.compiler.program import Unsupported
 from rljax.compiler.source import FLUSH_TO_ZERO, Source
 
@@ -47,7 +49,7 @@ def host_machine() -> Any:
     return target.create_target_machine(*_processor(), opt=2, reloc="static", codemodel="large", jit=True)
 
 
-def module_for(source: Source, machine: Any) -> Any:
+def _module_text(source: Source, machine: Any) -> str:
     """With `@entry(first, last, scratch, pointers)`, which does the runs from `first` to `last`."""
     architecture = machine.triple.partition("-")[0].replace("arm64", "aarch64")
     if architecture not in _FLUSHING:
@@ -74,13 +76,17 @@ done:
 ret void
 }}
 attributes #0 = {{ {FLUSH_TO_ZERO} "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}"""
-    return llvm.optimised("\n".join([source.text, declarations, entry]), machine)
+    return "\n".join([source.text, declarations, entry])
 
 
 @functools.lru_cache(maxsize=256)
 def _machine_code(source: Source) -> Any:
-    machine = host_machine()
-    engine = llvm.binding().create_mcjit_compiler(module_for(source, machine), machine)
+    binding, machine = llvm.binding(), host_machine()
+    text = _module_text(source, machine)
+    tools = binding.llvm_version_info, machine.triple, _processor(), importlib.metadata.version("rljax-engine")
+    code = cached(f"{tools}{text}", lambda: machine.emit_object(llvm.optimised(text, machine)))
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
     signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
     entry: Any = signature(engine.get_function_address("entry"))

@@ -124,3 +124,13 @@ def second_unit(word: jax.Array) -> jax.Array:
 def index_below(word: jax.Array, size: ArrayLike) -> jax.Array:
     """A uniform whole number in [0, size)."""
     return jax.lax.mulhi(word, jnp.asarray(size).astype(jnp.uint32)).astype(jnp.int32)
+
+
+def permutations(key: jax.Array, count: int, size: int) -> jax.Array:
+    """`[count, size]` random orders. XLA sorts one array faster than two, so places ride in the words' low bits."""
+    if size > 2**16:
+        return jax.vmap(lambda key: jax.random.permutation(key, size))(jax.random.split(key, count))
+    low = np.uint32((1 << (size - 1).bit_length()) - 1)
+    return (
+        jnp.sort((words(key, (count, size)) & ~low) | jnp.arange(size, dtype=jnp.uint32), stable=False) & low
+    ).astype(jnp.int32)

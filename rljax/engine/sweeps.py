@@ -27,7 +27,7 @@ from rljax.engine.storage import migration
 from rljax.engine.storage.checkpoints import Checkpoints
 from rljax.protocol import Agent, Env
 from rljax.results.folder import Folder, is_older
-from rljax.settings import checked, count, positive
+from rljax.settings import checked, positive
 
 
 def sweep(
@@ -43,6 +43,7 @@ def sweep(
     exact: bool = True,
     regret_curve: bool = False,
     eval_episodes: int | None = None,
+    eval_curve: bool = False,
     keep_agents: bool = True,
     metric: str | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -60,6 +61,7 @@ def sweep(
         steps, episodes: each run's budget; give one. Curves go by the same unit, in at most `points` windows.
         exact: whether runs in finite MDPs get their exact regret and errors; `regret_curve` tracks the regret too.
         eval_episodes: episodes behind `greedy_return`; by default 16, or none in a finite MDP.
+        eval_curve: whether `greedy_return` is tracked over training too. It changes nothing that is learned.
         keep_agents: whether the result holds the trained agents.
         metric: what ranks the result by default, as in `Result.summary`; it is checked before training.
         out: a folder for checkpoints, every `checkpoint_every` seconds, and then results. The same call resumes.
@@ -67,7 +69,7 @@ def sweep(
         callback: gets a `Report` a few times a second.
     """
     with together() as hosts, contextlib.ExitStack() as stack:
-        options = _options(steps, episodes, points, exact, regret_curve, eval_episodes, keep_agents)
+        options = Options(steps, episodes, points, exact, regret_curve, eval_episodes, keep_agents, eval_curve)
         checkpoint_every = checked("checkpoint_every", checkpoint_every, positive)
         show, folder = progress and is_lead(), None if out is None else Folder(out)
         with Phase("planning", show=show):
@@ -96,17 +98,6 @@ def sweep(
                 hosts.from_lead(lambda: result.write(folder))
         result.chosen_metric = metric
         return result
-
-
-def _options(
-    steps: Any, episodes: Any, points: Any, exact: Any, regret_curve: Any, eval_episodes: Any, keep_agents: Any
-) -> Options:
-    given = {"steps": steps, "episodes": episodes, "points": points, "eval_episodes": eval_episodes}
-    steps, episodes, points, eval_episodes = (
-        None if value is None else checked(name, value, count(high=2**53)) for name, value in given.items()
-    )
-    checked("eval_episodes", eval_episodes or 0, count(0, 100_000))
-    return Options(steps, episodes, points, bool(exact), bool(regret_curve), eval_episodes, bool(keep_agents))
 
 
 def _opened(

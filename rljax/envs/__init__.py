@@ -10,9 +10,12 @@ from rljax.base.errors import UsageError, optional_package, unknown
 from rljax.envs import classic
 from rljax.envs.adapters.gymnasium_tables import from_gymnasium
 from rljax.envs.adapters.gymnax_adapter import from_gymnax
+from rljax.envs.adapters.jumanji_adapter import from_jumanji
+from rljax.envs.adapters.navix_adapter import from_navix
 from rljax.envs.control.acrobot import Acrobot
 from rljax.envs.control.cartpole import CartPole
 from rljax.envs.control.mountain_car import MountainCar
+from rljax.envs.control.pendulum import Pendulum
 from rljax.envs.files import load_map, load_maps
 from rljax.envs.finite.world import FiniteEnv
 from rljax.envs.grids.maps import gridworld
@@ -23,14 +26,18 @@ from rljax.settings import configure
 
 __all__ = [
     "BUILT_IN",
+    "LIBRARIES",
     "Acrobot",
     "CartPole",
     "FiniteEnv",
     "Gridworld",
     "MountainCar",
+    "Pendulum",
     "from_gymnasium",
     "from_gymnax",
+    "from_jumanji",
     "from_mdp",
+    "from_navix",
     "gridworld",
     "load_map",
     "load_maps",
@@ -63,18 +70,26 @@ BUILT_IN: dict[str, Callable[..., Env]] = {
     "cartpole": CartPole,
     "acrobot": Acrobot,
     "mountain-car": MountainCar,
+    "pendulum": Pendulum,
 }
+LIBRARIES: dict[str, Callable[..., Env]] = {
+    "gymnasium": from_gymnasium,
+    "gymnax": from_gymnax,
+    "navix": from_navix,
+    "jumanji": from_jumanji,
+}
+"""Their worlds are named LIBRARY:ID."""
 
 
 def make(name: str | os.PathLike[str], **settings: Any) -> Env:
-    """A built-in environment, the file of a map or table, "gymnasium:ID" or "gymnax:ID", with its settings checked."""
+    """A built-in environment, the file of a map or table, or "LIBRARY:ID", with its settings checked."""
     name = os.fspath(name)
     source, _, identifier = name.partition(":")
     if name in BUILT_IN:
         options = {key: settings.pop(key) for key in layout_options(name) if key in settings}
         return configure(BUILT_IN[name](**options).replace(name=name), settings, "env.")
-    if source in ("gymnasium", "gymnax") and identifier:
-        return from_gymnasium(identifier, **settings) if source == "gymnasium" else from_gymnax(identifier, **settings)
+    if source in LIBRARIES and identifier:
+        return LIBRARIES[source](identifier, **settings)
     if os.path.exists(name):
         return load_map(name, **settings)
     if Path(name).suffix or os.sep in name:

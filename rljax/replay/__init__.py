@@ -67,6 +67,20 @@ def sample(key: jax.Array, buffer: Buffer, batch_size: int) -> Any:
     return take(buffer, uniform_slots(key, buffer, batch_size))
 
 
+def sample_sequences(key: jax.Array, buffer: Buffer, batch_size: int, length: int, stride: int = 1) -> Any:
+    """`[length, batch_size]` items, each added `stride` after the one before. None runs from the newest to the oldest.
+
+    With transitions of n environments added together, `stride=n` follows one of them. A sequence may span episodes: its
+    flags say where. The buffer must hold (length - 1) * stride + 1 items.
+    """
+    span = (checked("length", length, count(1)) - 1) * checked("stride", stride, count(1))
+    if span >= (held := buffer.capacity if isinstance(buffer.size, jax.core.Tracer) else int(buffer.size)):
+        raise UsageError(f"these sequences span {span + 1:,} items, and the buffer holds only {held:,}")
+    starts = keys.words(key, (checked("batch_size", batch_size, count(1)),))
+    ages = keys.index_below(starts, jnp.maximum(buffer.size - span, 1)) + stride * jnp.arange(length)[:, None]
+    return take(buffer, (buffer.cursor - buffer.size + jnp.minimum(ages, buffer.size - 1)) % buffer.capacity)
+
+
 def sample_prioritised(
     key: jax.Array, buffer: Buffer, batch_size: int, correction: ArrayLike = 1.0
 ) -> tuple[Any, jax.Array, jax.Array]:

@@ -18,6 +18,7 @@ from rljax.results.metrics import SCORES, Metric
 from rljax.results.sameness import as_trained
 from rljax.results.samples import Samples, pooled
 from rljax.results.table import ranked_table
+from rljax.run.budget import window_ends
 from rljax.settings import checked, count
 
 _COLUMNS = (  # noqa: SIM905
@@ -85,9 +86,9 @@ class Findings:
     @property
     def curve_x(self) -> np.ndarray:
         """The steps or episodes done at the end of each window of the curves."""
-        budget, points = self._specification[self.curve_unit], self.curves["return"].shape[1]
-        ends = np.arange(1, points + 1) * budget
-        return ends // points if self.curve_unit == "steps" else -((points - 2 * ends) // (2 * points))
+        return window_ends(
+            self._specification["steps"], self._specification["episodes"], self.curves["return"].shape[1]
+        )
 
     @property
     def metric(self) -> str:

@@ -21,6 +21,7 @@ SCORES = {
     BY_STEP: "reward a step",
 }
 CURVES = {"return": "return of finished episodes", "length": "steps an episode", "reward": "reward a step"}
+CURVES |= {"greedy_return": "return with exploring turned off"}
 MEANINGS = {
     "mean_return": "the return of finished episodes, over all training",
     "final_return": "the return of finished episodes in the last tenth of training",
@@ -63,7 +64,8 @@ class Metric(NamedTuple):
         if name in curves:
             return cls(text, name, "area" if area else "end", sign)
         if name in columns:
-            mend = "add regret_curve" if name == "regret" else f"choose from {', '.join(sorted(curves))}"
+            options = {"regret": "add regret_curve", "greedy_return": "add eval_curve"}
+            mend = options.get(name, f"choose from {', '.join(sorted(curves))}")
             raise UsageError(f"this sweep has no curve of {name} to take the area under; {mend}")
         if name in _NEEDS:
             raise UsageError(f"this sweep has no {name}, which needs {_NEEDS[name]}; choose another metric")

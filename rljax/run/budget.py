@@ -68,3 +68,9 @@ def make_budget(
 def window_edges(steps: int, lanes: int, points: int) -> np.ndarray:
     """The tick at which each window ends, where a tick is `lanes` steps."""
     return (np.arange(1, points + 1) * -(-steps // lanes) // points).astype(np.int32)
+
+
+def window_ends(steps: int | None, episodes: int | None, points: int) -> np.ndarray:
+    """The steps, or else the episodes, that are done at the end of each window."""
+    ends = np.arange(1, points + 1) * (steps or episodes or 0)
+    return ends // points if steps else -((points - 2 * ends) // (2 * points))

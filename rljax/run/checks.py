@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from rljax.base.errors import UsageError
-from rljax.base.trees import named_arrays
+from rljax.base.trees import is_key, named_arrays
 from rljax.protocol import Agent, Env, Spec, Weighted
-from rljax.tables import read
+from rljax.spaces import MASK, Box, map_boxes, mask_of, zeros
+from rljax.tables import entry
 
 _NOT_WHOLE, _NOT_LEGAL = np.uint32(2**31), np.uint32(2**31 + 1)
 
@@ -29,7 +30,7 @@ class Highest(NamedTuple):
         return Highest(jnp.maximum(self.state, other.state.max()), jnp.maximum(self.action, other.action.max()))
 
     def is_wrong(self, spec: Spec) -> Any:
-        return (self.state >= (spec.num_states or 1)) | (self.action >= spec.num_actions)
+        return (self.state >= (spec.num_states or 1)) | (self.action >= (spec.num_actions or 1))
 
     def is_only_illegal(self, spec: Spec) -> Any:
         return (self.state < (spec.num_states or 1)) & (self.action == _NOT_LEGAL)
@@ -40,7 +41,7 @@ class Highest(NamedTuple):
             allowed = f"whole numbers from 0 to {(spec.num_states or 1) - 1}"
             return UsageError(f"{env} gave {_described('observation', self.state)}; by its spec they are {allowed}")
         if self.action == _NOT_LEGAL:
-            return UsageError(f"{agent} took an action that its state lacks in {env}; keep to the spec's legal flags")
+            return UsageError(f"{agent} took an action that its state lacks in {env}; keep to spec.allowed(obs)")
         allowed = f"whole numbers from 0 to {spec.num_actions - 1}"
         return UsageError(f"{agent} took {_described('action', self.action)}; in {env} they are {allowed}")
 
@@ -59,12 +60,37 @@ def noted_state(spec: Spec, obs: Any) -> jax.Array:
 
 
 def noted_action(spec: Spec, obs: Any, action: Any) -> jax.Array:
-    noted = _noted(action)
+    if spec.action:
+        return jnp.uint32(0)
+    noted, allowed = _noted(action), spec.allowed(obs)
     return (
-        noted
-        if spec.legal is None
-        else jnp.where(read(spec.legal, obs, noted) | (noted >= spec.num_actions), noted, _NOT_LEGAL)
+        noted if allowed is None else jnp.where(entry(allowed, noted) | (noted >= spec.num_actions), noted, _NOT_LEGAL)
     )
+
+
+def action_of(agent: Agent, spec: Spec, given: Any) -> jax.Array:
+    """As the world takes it: a whole number, or an array within its bounds."""
+    if not spec.action:
+        return jnp.asarray(one_number(agent, "an action", given)).astype(jnp.int32)
+    if jnp.shape(given) != spec.action.shape:
+        raise UsageError(f"an action from {title(agent)} must have shape {spec.action.shape}, not {jnp.shape(given)}")
+    return spec.action.clip(given)
+
+
+def decision_of(agent: Agent, given: Any, carry: Any) -> tuple[Any, Any, Any]:
+    if not isinstance(given, tuple | list) or len(given) != 3:
+        raise UsageError(f"{title(agent)}.decide must return (action, carry, extras)")
+    _check_alike(f"the carry from {title(agent)}.decide", given[1], "initial_carry", carry)
+    return given[0], like(given[1], carry), given[2]
+
+
+def spec_of(env: Env) -> Spec:
+    spec = env.spec
+    if bool(spec.num_actions) == (spec.action is not None) or not isinstance(spec.action, Box | None):
+        raise UsageError(f"{title(env)}.spec needs either num_actions, or an rljax.Box as its action")
+    if (mask := mask_of(spec.obs)) is not None and mask.shape != (spec.num_actions,):
+        raise UsageError(f"{title(env)}'s {MASK} has shape {mask.shape}; it must have a flag for each action")
+    return spec
 
 
 def _noted(number: Any) -> jax.Array:
@@ -100,7 +126,8 @@ def step_of(env: Env, given: Any, before: Any) -> tuple[Any, Any, jax.Array, jax
     ):
         raise UsageError(f"{title(env)}.step must return (state, (observation, reward, terminated))")
     state, (obs, reward, terminated) = given
-    for what, new, old in zip(("state", "observation"), (state, _observation(env, obs)), before, strict=True):
+    obs = _observation(env, obs)
+    for what, new, old in zip(("state", "observation"), (state, obs), before, strict=True):
         _check_alike(f"the {what} from {title(env)}.step", new, "reset", old)
     reward, terminated = one_number(env, "the reward", reward), one_number(env, "terminated", terminated)
     if jnp.result_type(reward) == jnp.bool_ and jnp.issubdtype(jnp.result_type(terminated), jnp.floating):
@@ -131,6 +158,8 @@ def like(tree: Any, model: Any) -> Any:
 
 def is_richer(new: Any, old: Any) -> bool:
     """Whether `new` can hold what `old` would cut off: a fraction, or a number where there was a flag."""
+    if is_key(new):
+        return False
     ranks = [
         sum(jnp.issubdtype(jnp.result_type(each), kind) for kind in (jnp.number, jnp.inexact)) for each in (new, old)
     ]
@@ -138,7 +167,12 @@ def is_richer(new: Any, old: Any) -> bool:
 
 
 def _observation(env: Env, obs: Any) -> Any:
-    return obs if env.spec.num_states is None else one_number(env, "with num_states, an observation", obs)
+    if env.spec.num_states is not None:
+        return one_number(env, "with num_states, an observation", obs)
+    if env.spec.obs is None:
+        return obs
+    _check_alike(f"the observation from {title(env)}", obs, "its spec", jax.eval_shape(lambda: zeros(env.spec.obs)))
+    return map_boxes(lambda box, part: jnp.asarray(part, box.dtype), env.spec.obs, obs)
 
 
 def _check_alike(what: str, new: Any, origin: str, old: Any) -> None:

@@ -30,19 +30,23 @@ class Episode(NamedTuple):
     """What rounding has added to `reward`, to be taken off the next one (Kahan's sum)."""
     weight: jax.Array
     """`SCORE_DISCOUNT ** length`."""
+    carry: Any = None
+    """What a recurrent agent remembers of it."""
 
     @classmethod
     def first(cls, env: Env, key: jax.Array) -> tuple[Self, jax.Array]:
         """As `begun`, with dtypes that hold what `step` gives: `reset` may say 0 for a state that goes on to 0.25."""
 
         def stepped(now: tuple[Any, Any]) -> tuple[Any, Any]:
-            return strongly_typed(checks.step_of(env, keys.given_to(env.step, key, now[0], jnp.int32(0)), now)[:2])
+            return strongly_typed(
+                checks.step_of(env, keys.given_to(env.step, key, now[0], env.spec.any_action()), now)[:2]
+            )
 
         def richer(old: Any, new: Any) -> Any:
             return jax.ShapeDtypeStruct(old.shape, (new if checks.is_richer(new, old) else old).dtype)
 
         types, later = None, jax.eval_shape(lambda: strongly_typed(checks.reset_of(env, keys.given_to(env.reset, key))))
-        while types != later:
+        while types is None or jax.tree.leaves(types) != jax.tree.leaves(later):
             types, later = later, jax.tree.map(richer, later, jax.eval_shape(stepped, later))
         state, obs = later
         if env.spec.num_states is not None:
@@ -65,5 +69,5 @@ class Episode(NamedTuple):
         total = self.reward + (reward - self.excess)
         excess = (total - self.reward) - (reward - self.excess)
         kept_state, kept_obs = checks.like((state, obs), now)
-        later = Episode(kept_state, kept_obs, self.length + 1, total, excess, self.weight * SCORE_DISCOUNT)
+        later = Episode(kept_state, kept_obs, self.length + 1, total, excess, self.weight * SCORE_DISCOUNT, self.carry)
         return Step(later, reward, terminated, checks.noted_state(env.spec, obs))

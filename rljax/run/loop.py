@@ -17,7 +17,7 @@ from rljax.protocol import Agent, Env
 from rljax.run import checks
 from rljax.run.budget import Budget, EpisodeBudget, StepBudget
 from rljax.run.checks import Highest
-from rljax.run.curves import FIRST_SUMS, LAST_SUMS, Totals, reported_sums
+from rljax.run.curves import Totals, reported_sums
 from rljax.run.episodes import Episode
 
 SEGMENT = 1024
@@ -61,7 +61,12 @@ def start(key: jax.Array, env: Env, agent: Agent, budget: Budget, probe: Probe =
     """A run before its first tick."""
     key = keys.apart(key, env.noise_id)
     stream, state = keys.stream(key), first_state(key, env, agent)
-    episode, noted = _each_env(agent, lambda lane: Episode.first(env, keys.key_at(stream, 0, lane + _FIRST_RESET)))
+
+    def first_episode(lane: Any) -> tuple[Episode, jax.Array]:
+        episode, noted = Episode.first(env, keys.key_at(stream, 0, lane + _FIRST_RESET))
+        return episode._replace(carry=_first_carry(env, agent)), noted
+
+    episode, noted = _each_env(agent, first_episode)
     moving, reported = _Moving(state, episode, Highest(noted.max(), jnp.uint32(0))), list[str]()
     jax.eval_shape(lambda: reported.extend(_tick(env, agent, stream, moving, jnp.int32(0))[-1]))
     probes = jax.tree.map(lambda x: jnp.zeros((budget.points, *x.shape), x.dtype), jax.eval_shape(probe, state))
@@ -71,6 +76,10 @@ def start(key: jax.Array, env: Env, agent: Agent, budget: Budget, probe: Probe =
 
 def first_state(key: jax.Array, env: Env, agent: Agent) -> Any:
     return strongly_typed(agent.init(jax.random.fold_in(key, 1), env.spec))
+
+
+def _first_carry(env: Env, agent: Agent) -> Any:
+    return strongly_typed(agent.initial_carry(env.spec))
 
 
 class Advanced(NamedTuple):
@@ -106,12 +115,21 @@ def _tick(env: Env, agent: Agent, stream: keys.Stream, now: _Moving, tick: jax.A
     step, agent = tick * (agent.parallel_envs or 1), jax.tree.map(_single_precision, agent)
 
     def interact(lane: Any, episode: Episode) -> tuple[Episode, Transition, Highest, Sums]:
-        chosen = keys.given_to(agent.act, keys.key_at(stream, tick, lane + _ACT), now.agent, episode.obs, step)
-        action = computed_once(jnp.asarray(checks.one_number(agent, "an action", chosen)).astype(jnp.int32))
+        key = keys.key_at(stream, tick, lane + _ACT)
+        decided = keys.given_to(agent.decide, key, now.agent, episode.carry, episode.obs, step)
+        chosen, carry, extras = checks.decision_of(agent, decided, episode.carry)
+        action = computed_once(checks.action_of(agent, env.spec, chosen))
         after, reward, terminated, noted = episode.step(env, keys.key_at(stream, tick, lane + _STEP), action)
         truncated = (after.length >= env.time_limit) & ~terminated
-        t = Transition(episode.obs, action, reward, after.obs, terminated, truncated)
-        fresh, noted_fresh = Episode.begun(env, keys.key_at(stream, tick, lane + _RESET), (after.state, after.obs))
+        t = Transition(episode.obs, action, reward, after.obs, terminated, truncated, extras)
+
+        def begin(_: Any) -> tuple[Episode, jax.Array]:
+            fresh, noted = Episode.begun(env, keys.key_at(stream, tick, lane + _RESET), (after.state, after.obs))
+            return fresh._replace(carry=_first_carry(env, agent)), noted
+
+        going_on = after._replace(carry=carry), noted
+        following, noted_fresh = when(t.ended, begin, going_on) if env.resets_slowly else begin(None)
+        following = following if env.resets_slowly else select(t.ended, following, going_on[0])
         highest = Highest(jnp.maximum(noted, noted_fresh), checks.noted_action(env.spec, episode.obs, chosen))
         seen = {
             "returns": jnp.where(t.ended, after.reward, 0),
@@ -123,7 +141,7 @@ def _tick(env: Env, agent: Agent, stream: keys.Stream, now: _Moving, tick: jax.A
             "lost_early": (reward < 0) & ~t.ended,
             "terminations": terminated,
         }
-        return select(t.ended, fresh, after), t, highest, seen
+        return following, t, highest, seen
 
     episode, t, highest, seen = _each_env(agent, interact, now.episode)
     updated = keys.given_to(agent.update, keys.key_at(stream, tick, _UPDATE), now.agent, t, step)
@@ -137,17 +155,14 @@ def _segment_by_steps(
     window = jnp.searchsorted(budget.edges, tick, "right", method="scan_unrolled").astype(jnp.int32)
     ticks = jnp.minimum(SEGMENT, budget.edges[window] - tick)
 
-    def one_tick(tick: jax.Array, loop: tuple[_Moving, Sums]) -> tuple[_Moving, Sums]:
+    def one_tick(tick: jax.Array, loop: tuple[_Moving, jax.Array]) -> tuple[_Moving, jax.Array]:
         moving, sums = loop
         moving, seen, reported = _tick(env, agent, run.stream, moving, tick)
-        return moving, {name: sums[name] + jnp.float32(value).sum() for name, value in (seen | reported).items()}
+        return moving, sums + run.totals.row({"steps": 1, **seen, **reported})
 
-    zeros = {name: jnp.float32(0) for name in run.totals.names if name != "steps"}
-    moving, sums = repeat(tick, tick + ticks, one_tick, (_Moving(run.agent, run.episode, run.highest), zeros))
-    lanes = agent.parallel_envs or 1
-    sums = {name: value if name in FIRST_SUMS + LAST_SUMS else value * lanes for name, value in sums.items()}
-    totals = run.totals.add(run.totals.row({**sums, "steps": ticks * lanes}), window)
-    probes = jax.tree.map(lambda curve, value: curve.at[window].set(value), run.probes, probe(moving.agent))
+    moving, sums = repeat(tick, tick + ticks, one_tick, (_Moving(run.agent, run.episode, run.highest), _no_sums(run)))
+    totals = run.totals.add(_of_all_envs(sums), window)
+    probes = _probed(probe, moving.agent, run.probes, window, tick + ticks == budget.edges[window])
     return run._replace(**moving._asdict(), totals=totals, probes=probes), tick + ticks
 
 
@@ -185,25 +200,44 @@ def _segment_by_episodes(
             lambda now: (now.tick < end) & ~in_any_run(milestone(now.episodes) > passed), one_tick, before
         )
 
-        def probed(probes: Any) -> Any:
-            return jax.tree.map(
-                lambda curve, value: curve.at[passed].set(value, mode="drop"), probes, probe(now.moving.agent)
-            )
-
         has_stopped = (before.episodes < budget.episodes) & ~_wants_more(budget, _at(run, now), now.tick)
         final = when(has_stopped, lambda _: now.moving.agent, run.final_agent)
-        probes = when(milestone(now.episodes) > passed, probed, run.probes) if run.probes else run.probes
+        probes = _probed(
+            probe, now.moving.agent, run.probes, passed, milestone(now.episodes) > passed, milestone(now.episodes)
+        )
         return now, run._replace(probes=probes, final_agent=final)
 
     def goes_on(loop: tuple[_Counting, Run]) -> jax.Array:
         now, _ = loop
         return (now.tick < end) & in_any_run(now.episodes < budget.episodes)
 
-    pending = jnp.zeros((*run.episode.length.shape, len(run.totals.names)), jnp.float32)
-    first = _Counting(tick, run.episodes, _Moving(run.agent, run.episode, run.highest), run.totals, pending)
+    first = _Counting(tick, run.episodes, _Moving(run.agent, run.episode, run.highest), run.totals, _no_sums(run))
     now, run = lax.while_loop(goes_on, until_milestone, (first, run._replace(agent=None, totals=None)))
-    window, unended = budget.window(now.episodes), now.pending.reshape(-1, pending.shape[-1]).sum(axis=0)
+    window, unended = budget.window(now.episodes), _of_all_envs(now.pending)
     return _at(run, now)._replace(totals=now.totals.gather(unended, window).settled(window)), end
+
+
+def _no_sums(run: Run) -> jax.Array:
+    """A row of zeros for each of the run's environments."""
+    return jnp.zeros((*run.episode.length.shape, len(run.totals.names)), jnp.float32)
+
+
+def _of_all_envs(sums: jax.Array) -> jax.Array:
+    return sums.reshape(-1, sums.shape[-1]).sum(axis=0)
+
+
+def _probed(probe: Probe, state: Any, curves: Any, window: jax.Array, is_over: jax.Array, until: Any = None) -> Any:
+    """With a reading for `window` if that `is_over`. Episodes that end together may pass all `until` another."""
+
+    def read(curves: Any) -> Any:
+        def entered(curve: jax.Array, value: jax.Array) -> jax.Array:
+            if until is None or value.ndim:
+                return curve.at[window].set(value, mode="drop")
+            return jnp.where((jnp.arange(len(curve)) >= window) & (jnp.arange(len(curve)) < until), value, curve)
+
+        return jax.tree.map(entered, curves, probe(state))
+
+    return when(is_over, read, curves) if curves else curves
 
 
 def _at(run: Run, now: _Counting) -> Run:

@@ -1,5 +1,6 @@
-"""Deep Q-learning with replay (Mnih et al., 2015), and its usual extensions as options."""
+"""Deep Q-learning with replay (Mnih et al., 2015), and the parts of Rainbow (Hessel et al., 2018) as options."""
 
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -10,18 +11,21 @@ import optax
 from flax import struct
 from jax import lax
 
-from rljax import dqn, n_step, networks, policies, replay, schedules
+from rljax import distributional, dqn, n_step, policies, replay, schedules, spaces
+from rljax.agents.deep.base import Deep, check_outputs, trained
 from rljax.base.errors import UsageError
 from rljax.base.transition import Transition
 from rljax.batching import when
 from rljax.compiler import keys
 from rljax.compiler.xla.loops import repeat_at_most
-from rljax.protocol import Agent, Spec, Weighted
-from rljax.settings import count, flag, fraction, number, one_of, setting, widths
-from rljax.tables import ILLEGAL
+from rljax.networks.calling import applied, initialised
+from rljax.protocol import Spec, Weighted
+from rljax.settings import count, flag, fraction, number, one_of, setting
+from rljax.tables import ILLEGAL, chosen
 
-_LEARNING_RATE, _EPSILON_END = 5e-4, 0.1
 _PRIORITY_FLOOR = 1e-3
+Network = Callable[[Any], jax.Array]
+"""From a batch of observations to `[batch, A]` values, or with `distributional` to `[batch, A, atoms]` outputs."""
 
 
 class DQNState(struct.PyTreeNode):
@@ -33,81 +37,94 @@ class DQNState(struct.PyTreeNode):
     loss: Any = None
 
 
-class DQN(Agent):
+class DQN(Deep):
     """A Q-network trained on replayed transitions. target_period=1 is the lecture's form, with no target network."""
 
     name = "dqn"
-    has_network = True
 
-    learning_rate: float = setting(_LEARNING_RATE, number(0), "the optimiser's step size")
-    learning_rate_end: float | None = setting(None, number(0), "if set, learning_rate moves in a straight line to this")
-    learning_rate_steps: int = setting(200_000, count(), "steps that learning_rate takes to reach learning_rate_end")
-    epsilon: float | None = setting(
-        None, fraction, f"a constant rate if given alone; unset, 1 falling to {_EPSILON_END}"
-    )
+    epsilon: float | None = setting(None, fraction, "a constant rate if given alone; unset, 1 falling to 0.1")
     epsilon_end: float | None = setting(None, fraction, "if set, epsilon moves in a straight line to this")
     epsilon_steps: int = setting(20_000, count(), "steps that epsilon takes to reach epsilon_end")
     target_period: int = setting(500, count(1), "steps between updates of the target network; 1 is the same as none")
     target_rate: float = setting(1.0, fraction, "how far each of them moves it: 1 copies, less is Polyak averaging")
     priority_exponent: float = setting(0.6, fraction, "with prioritised, the power of the error that is the priority")
     priority_correction: float = setting(0.5, fraction, "with prioritised, the power of the importance weights")
-    hidden: tuple[int, ...] = setting((64, 64), widths, "widths of the hidden layers, as 64x64", static=True)
+    lowest_value: float | None = setting(None, number(), "for a categorical head, its lowest discounted return")
+    highest_value: float | None = setting(None, number(), "and its highest")
     batch_size: int = setting(64, count(1, 2**20), "transitions in each gradient update", static=True)
     capacity: int = setting(50_000, count(1, replay.MAX_CAPACITY), "transitions that replay holds", static=True)
-    num_envs: int = setting(8, count(1, 2**20), "environments that a run steps together", static=True)
     warmup: int = setting(1000, count(), "steps before the first gradient update", static=True)
     train_every: int = setting(4, count(1), "steps between two gradient updates", static=True)
     n_step: int = setting(1, count(1, 100), "rewards in each target", static=True)
     double: bool = setting(False, flag, "Double Q targets", static=True)
     dueling: bool = setting(False, flag, "a dueling head", static=True)
     prioritised: bool = setting(False, flag, "replay in proportion to the TD error", static=True)
-    loss: str = setting("squared", one_of("squared", "huber"), "squared or huber", static=True)
-    network: nn.Module | None = struct.field(pytree_node=False, default=None)
-    """A Linen module from a batch of observations (one-hot, for numbered states) to `[batch, A]` values."""
-    optimizer: Any = struct.field(pytree_node=False, default=optax.adam)
-    """A function from the learning rate to an Optax optimiser, or an optimiser with a rate of its own."""
+    noisy: bool = setting(False, flag, "explore by noisy layers; epsilon is then 0 unless it is set", static=True)
+    distributional: str | None = setting(
+        None, one_of("categorical", "quantile"), "a categorical or a quantile head", static=True
+    )
+    atoms: int = setting(51, count(2, 1000), "that head's atoms or quantiles", static=True)
+    loss: str = setting("squared", one_of("squared", "huber"), "squared or huber, without such a head", static=True)
 
-    @property
-    def parallel_envs(self) -> int:
-        return self.num_envs
+    def targets(self, online: Network, target: Network, batch: Transition, discount: Any) -> jax.Array:
+        """What the chosen actions' outputs move toward: `[batch]` values, or `[batch, atoms]` for a distribution."""
+        if self.distributional is None:
+            return dqn.targets_from(
+                target(batch.next_obs), batch, discount, online(batch.next_obs) if self.double else None
+            )
+        ahead = target(batch.next_obs)
+        best = self._means(online(batch.next_obs) if self.double else ahead).argmax(axis=1)
+        ahead, step = chosen(ahead, best), (batch.reward, discount, batch.terminated)
+        if self.distributional == "quantile":
+            return distributional.quantile_target(ahead, *step)
+        return distributional.categorical_target(self._atoms, jax.nn.softmax(ahead), *step)
+
+    def losses(self, online: Network, target: Network, batch: Transition, discount: Any) -> tuple[jax.Array, jax.Array]:
+        """Each transition's loss, and the error that sets its priority; both `[batch]`."""
+        wanted = lax.stop_gradient(self.targets(online, target, batch, discount))
+        found = chosen(online(batch.obs), batch.action)
+        if jnp.shape(wanted) != found.shape:
+            raise UsageError(f"{type(self).__name__}.targets must have shape {found.shape}, not {jnp.shape(wanted)}")
+        if self.distributional is None:
+            errors = wanted - found
+            return optax.huber_loss(errors) if self.loss == "huber" else errors**2, errors
+        if self.distributional == "quantile":
+            return (distributional.quantile_loss(found, wanted),) * 2
+        return (optax.softmax_cross_entropy(found, wanted),) * 2
 
     def check(self, spec: Spec) -> None:
+        super().check(spec)
         for name in ("batch_size", "num_envs"):
-            if getattr(self, name) > self.capacity:
-                raise UsageError(
-                    f"{name} {getattr(self, name):,} is larger than capacity {self.capacity:,}; raise capacity"
-                )
-        rate_is_set = isinstance(self.learning_rate, float) and self.learning_rate != _LEARNING_RATE
-        if not callable(self.optimizer) and (rate_is_set or self.learning_rate_end is not None):
-            raise UsageError("a built optimiser ignores learning_rate; pass a function of it, as optimizer=optax.adam")
-        if self.network is not None and (self.dueling or self.hidden != DQN.hidden):
-            raise UsageError("hidden and dueling shape the built-in network; leave them out when you pass your own")
+            if (size := getattr(self, name)) > self.capacity:
+                raise UsageError(f"{name} {size:,} is larger than capacity {self.capacity:,}; raise capacity")
+        ends = self.lowest_value, self.highest_value
+        unordered = all(isinstance(end, float) for end in ends) and not ends[0] < ends[1]  # type: ignore[operator]
+        if self.distributional == "categorical" and (unordered or any(end is None for end in ends)):
+            raise UsageError(
+                "a categorical head needs lowest_value below highest_value, to span the discounted returns; "
+                "a quantile head needs neither"
+            )
 
     def init(self, key: jax.Array, spec: Spec) -> DQNState:
-        obs = jnp.zeros(spec.obs_shape, spec.obs_dtype)
-        q, params = self._network(spec).init_with_output(key, self._inputs(spec, obs[None]))
-        if jnp.shape(q) != (1, spec.num_actions):
-            raise UsageError(
-                f"the network's outputs for one observation have shape {jnp.shape(q)}, but there are "
-                f"{spec.num_actions} actions; it must return [batch, {spec.num_actions}]"
-            )
+        inputs, obs = self.inputs(spec, spaces.zeros(spec.observation, 1)), spaces.zeros(spec.observation)
+        params = initialised(self._network(spec), key, inputs)
+        shape = (spec.num_actions, self.atoms) if self.distributional else (spec.num_actions,)
+        check_outputs(applied(self._network(spec), params, inputs)[0], shape, "outputs")
         example = Transition(obs, jnp.int32(0), jnp.float32(0), obs, False, False)
         buffer = replay.init(_packed(example), self.capacity, prioritised=self.prioritised)
-        return DQNState(params, spec, params, self._optimizer(0).init(_trained(params)), buffer, jnp.float32(0))
+        return DQNState(params, spec, params, self.optimizer_at(0).init(trained(params)), buffer, jnp.float32(0))
 
     def values(self, state: DQNState, obs: Any) -> jax.Array:
-        return self._q(state.spec, state.params, jnp.asarray(obs)[None])[0]
+        return self._values(state, obs, None)
 
     def learned(self, state: DQNState) -> DQNState:
         return DQNState(state.params, state.spec)
 
     def act(self, key: jax.Array, state: DQNState, obs: Any, step: jax.Array) -> jax.Array:
-        start, end = self.epsilon, self.epsilon_end
-        if start is None:
-            start, end = 1.0, _EPSILON_END if end is None else end
-        return policies.epsilon_greedy(
-            key, self.values(state, obs), schedules.ramp(step, start, end, self.epsilon_steps)
-        )
+        usual = (0.0, 0.0) if self.noisy and self.epsilon_end is None else (1.0, 0.1)
+        epsilon = schedules.ramp_or(step, self.epsilon, self.epsilon_end, self.epsilon_steps, usual)
+        q = self._values(state, obs, jax.random.fold_in(key, 0)) if self.noisy else self.values(state, obs)
+        return policies.epsilon_greedy(key, q, epsilon)
 
     def update(
         self, key: jax.Array, state: DQNState, t: Transition, step: jax.Array
@@ -126,37 +143,29 @@ class DQN(Agent):
         return state, {"loss": Weighted(state.loss, end > first)}
 
     def _learn(self, key: jax.Array, state: DQNState, step: jax.Array) -> DQNState:
-        due = lax.rem(step, jnp.int32(self.target_period)) < self.train_every
-        weights_now = _trained(state.params)
-        target = when(
-            due, lambda old: optax.incremental_update(weights_now, old, self.target_rate), _trained(state.target_params)
-        )
+        def moved(old: Any) -> Any:
+            return {**state.params, **optax.incremental_update(trained(state.params), trained(old), self.target_rate)}
+
+        target = when(lax.rem(step, jnp.int32(self.target_period)) < self.train_every, moved, state.target_params)
         slots, batch, discount, weights = self._sample(key, state.buffer)
-        optimizer = self._optimizer(step)
-        params, opt_state, loss, errors = dqn.update(
-            weights_now,
-            target,
-            _with_rates_of(optimizer.init(weights_now), state.opt_state),
-            lambda params, obs: self._q(state.spec, {**state.params, **params}, obs, for_grad=True),
-            optimizer,
-            batch,
-            discount,
-            double=self.double,
-            huber=self.loss == "huber",
-            weights=weights,
-        )
+        online_key, target_key = jax.random.split(key)
+
+        def loss(params: Any) -> tuple[jax.Array, Any]:
+            losses, errors = self.losses(
+                lambda obs: self._outputs(state.spec, params, obs, online_key, training=True)[0],
+                lambda obs: self._outputs(state.spec, target, obs, target_key)[0],
+                batch,
+                discount,
+            )
+            return (weights * losses).mean(), ((weights * losses).mean(), errors)
+
+        params, opt_state, (value, errors) = self.descend(loss, state.params, state.opt_state, step)
+        params |= self._outputs(state.spec, state.params, batch.obs, online_key, training=True)[1]
         buffer = state.buffer
         if self.prioritised:
             priorities = (jnp.abs(errors) + _PRIORITY_FLOOR) ** self.priority_exponent
             buffer = replay.update_priorities(buffer, slots, priorities)
-        return DQNState(
-            {**state.params, **params},
-            state.spec,
-            {**state.params, **target},
-            opt_state,
-            buffer,
-            loss.astype(jnp.float32),
-        )
+        return DQNState(params, state.spec, target, opt_state, buffer, value.astype(jnp.float32))
 
     def _sample(self, key: jax.Array, buffer: replay.Buffer) -> tuple[jax.Array, Transition, Any, Any]:
         """A batch's slots, transitions, bootstrap discounts and weights."""
@@ -166,45 +175,45 @@ class DQN(Agent):
         else:
             slots = replay.uniform_slots(key, buffer, self.batch_size)
         if self.n_step == 1:
-            return slots, replay.take(buffer, slots), self.discount, weights
+            return slots, _unpacked(replay.take(buffer, slots)), self.discount, weights
         later, added = replay.later_slots(buffer, slots, self.num_envs * np.arange(self.n_step))
         batch, discount, _ = jax.vmap(n_step.fold, (0, None, 0))(replay.take(buffer, later), self.discount, added)
-        return slots, batch, discount, weights
-
-    def _optimizer(self, step: Any) -> optax.GradientTransformation:
-        rate = schedules.ramp(step, self.learning_rate, self.learning_rate_end, self.learning_rate_steps)
-        return self.optimizer(rate) if callable(self.optimizer) else self.optimizer
+        return slots, _unpacked(batch), discount, weights
 
     def _network(self, spec: Spec, for_grad: bool = False) -> nn.Module:
         if self.network is not None:
             return self.network
-        if len(spec.obs_shape) == 3:
-            return networks.ConvNet(spec.num_actions, self.hidden, self.dueling, for_grad=for_grad)
-        return networks.MLP(spec.num_actions, self.hidden, self.dueling, spec.num_states, for_grad)
+        options = {"dueling": self.dueling, "noisy": self.noisy, "atoms": self.atoms * bool(self.distributional)}
+        return self.built_in_network(spec.observation, spec.num_states, spec.num_actions, for_grad=for_grad, **options)
 
-    def _inputs(self, spec: Spec, obs: jax.Array) -> jax.Array:
-        one_hot = self.network is not None and spec.num_states is not None
-        return jax.nn.one_hot(obs, spec.num_states or 0, dtype=jnp.float32) if one_hot else obs
+    def _outputs(self, spec: Spec, params: Any, obs: Any, key: Any, training: bool = False) -> tuple[jax.Array, Any]:
+        """With the network's other collections. A ruled-out action has an illegal value, or first atom or quantile."""
+        network, inputs = self._network(spec, training), self.inputs(spec, obs)
+        outputs, collections = applied(network, params, inputs, key=key, training=training)
+        if self.distributional is None:
+            return spec.masked(obs, outputs), collections
+        return outputs.at[..., 0].set(spec.masked(obs, outputs[..., 0])), collections
 
-    def _q(self, spec: Spec, params: Any, obs: jax.Array, for_grad: bool = False) -> jax.Array:
-        q: Any = self._network(spec, for_grad).apply(params, self._inputs(spec, obs))
-        return q if spec.legal is None else jnp.where(jnp.asarray(spec.legal)[obs], q, ILLEGAL)
+    def _values(self, state: DQNState, obs: Any, key: jax.Array | None) -> jax.Array:
+        batch = jax.tree.map(lambda part: jnp.asarray(part)[None], obs)
+        return self._means(self._outputs(state.spec, state.params, batch, key)[0])[0]
 
+    def _means(self, outputs: jax.Array) -> jax.Array:
+        if self.distributional is None:
+            return outputs
+        is_quantile = self.distributional == "quantile"
+        means = outputs.mean(axis=-1) if is_quantile else (jax.nn.softmax(outputs) * self._atoms).sum(axis=-1)
+        return jnp.where(outputs[..., 0] <= ILLEGAL, ILLEGAL, means)
 
-def _trained(variables: Any) -> Any:
-    """Other collections, such as constants or batch statistics, are not the optimiser's to change."""
-    return {"params": variables["params"]}
-
-
-def _with_rates_of(fresh: Any, opt_state: Any) -> Any:
-    """`optax.inject_hyperparams` keeps the learning rate in the state, where a schedule would never reach it."""
-
-    def renewed(old: Any, new: Any) -> Any:
-        return old._replace(hyperparams=new.hyperparams) if hasattr(old, "hyperparams") else old
-
-    return jax.tree.map(renewed, opt_state, fresh, is_leaf=lambda part: hasattr(part, "hyperparams"))
+    @property
+    def _atoms(self) -> jax.Array:
+        return jnp.linspace(self.lowest_value, self.highest_value, self.atoms, dtype=jnp.float32)  # type: ignore
 
 
 def _packed(t: Transition) -> Transition:
     """With its small fields as floats, so that replay reads and writes one array."""
     return t._replace(**{name: jnp.float32(getattr(t, name)) for name in ("action", "terminated", "truncated")})
+
+
+def _unpacked(t: Transition) -> Transition:
+    return t._replace(action=jnp.int32(t.action), terminated=t.terminated > 0, truncated=t.truncated > 0)

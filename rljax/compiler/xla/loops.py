@@ -63,6 +63,11 @@ def repeat_at_most(most: int, first: jax.Array, end: jax.Array, body: Callable[[
     return turn(jnp.int32(0), state) if most == 1 else lax.fori_loop(0, most, turn, state)
 
 
+def kept_inside(turn: jax.Array, values: T) -> T:
+    """`values`, tied to a loop's `turn`. XLA would move work on them out of a loop that mostly has no turn at all."""
+    return lax.optimization_barrier((turn, values))[1]
+
+
 def _on_gpu_or(for_gpu: Callable[[T], T], plain: Callable[[T], T], state: T) -> T:
     """A kernel gets the plain form, on a GPU too."""
     return lax.platform_dependent(state, tpu=plain, default=for_gpu) if on_gpu() else plain(state)

@@ -13,6 +13,7 @@ from rljax.base.trees import Arrays
 from rljax.engine.execute.workloads import Workload
 from rljax.engine.storage.pieces import SPARE, Piece, as_slice, cut, pasted
 from rljax.run.budget import StepBudget
+from rljax.run.curves import Totals
 
 _CALL_SECONDS = 0.25  # short enough to show progress and to stop promptly
 
@@ -62,6 +63,24 @@ class Block:
         parts = self._of_real_runs({name: self._state[name] for name in ("totals.high", "totals.low")})
         return sum(part.sum(axis=1, dtype=np.float64)[:, :3] for part in parts.values())  # type: ignore[return-value]
 
+    def curves(self) -> tuple[Arrays, np.ndarray]:
+        """The `[runs, points]` curves so far, and how many of each run's windows are complete."""
+        assert self._state is not None
+        layout, budget = self.workload.layout, self.workload.group.budget
+        if self.outputs is not None:
+            return _section(self.outputs.arrays, "curve."), np.full(len(self.rows), budget.points)
+        wanted = [name for name in self._state if name.startswith(("totals.", "probes.")) or name == "episodes"]
+        state = self._of_real_runs({name: self._state[name] for name in wanted if name != "probes.greedy"})
+        names = layout.stages.sum_names(jax.tree.unflatten(layout.structure, layout.leaves), layout.budget)
+        curves = jax.device_get(_curves_of(Totals(state["totals.high"], state["totals.low"], names)))
+        if isinstance(budget, StepBudget):
+            ticks = np.broadcast_to(np.asarray(self._ticks)[:, None], self._real.shape)[self._real]
+            complete = np.searchsorted(budget.edges, ticks, "right")
+        else:
+            complete = np.asarray(budget.window(state["episodes"]))
+        known = _section(self.workload.output_shapes, "curve.")
+        return {name: curve for name, curve in curves.items() if name in known} | _section(state, "probes."), complete
+
     def progress(self) -> tuple[float, int]:
         """How many whole runs the work so far comes to, and how many steps."""
         group = self.workload.group
@@ -92,6 +111,13 @@ class Block:
         """It may share memory with `arrays`."""
         places = as_slice(np.flatnonzero(self._real))
         return {name: x.reshape(self._real.size, *x.shape[2:])[places] for name, x in jax.device_get(arrays).items()}
+
+
+_curves_of = jax.jit(jax.vmap(lambda totals: totals.metrics().curves))
+
+
+def _section(arrays: Arrays, prefix: str) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
 def fresh_blocks(workload: Workload, rows: np.ndarray) -> Iterator[Block]:

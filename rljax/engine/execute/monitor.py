@@ -12,6 +12,7 @@ from rljax.base.progress import Phase
 from rljax.engine.execute.blocks import Block
 from rljax.engine.plan.design import Design
 from rljax.results.findings import label_runs
+from rljax.run.budget import window_ends
 
 
 class Report(NamedTuple):
@@ -22,6 +23,8 @@ class Report(NamedTuple):
     steps_per_second: float
     runs: pd.DataFrame
     """The runs that have just moved on: their labels, `steps`, `episodes`, `recent_return` and `finished`."""
+    curves: pd.DataFrame
+    """Their new points, by run: the labels, the `curve`, its `x` in steps or episodes, and its `value`."""
 
 
 class Monitor:
@@ -34,6 +37,7 @@ class Monitor:
         self._configs = pd.DataFrame(design.labels if callback else {})
         self._seen = weakref.WeakKeyDictionary({block: block.progress() for block in blocks})
         self._totals = weakref.WeakKeyDictionary[Block, Any]()
+        self._told = weakref.WeakKeyDictionary[Block, dict[str, np.ndarray]]()
         self._all_runs = max(1, done + sum(len(block.rows) for block in blocks))
         self.phase = Phase("training", self._all_runs, show, done + sum(runs for runs, _ in self._seen.values()))
         self._steps = self._scored = 0
@@ -46,7 +50,9 @@ class Monitor:
         rate = self._steps / (time.monotonic() - self._began)
         self.phase.doing = f"training at {rate:,.0f} steps/s"
         if self._callback:
-            self._callback(Report(min(1.0, self.phase.done / self._all_runs), rate, self._table(block)))
+            self._callback(
+                Report(min(1.0, self.phase.done / self._all_runs), rate, self._table(block), self._new_points(block))
+            )
 
     def scored(self, runs: int) -> None:
         self.phase.advance(0)
@@ -63,3 +69,17 @@ class Monitor:
             recent_return=returns / np.where(episodes > 0, episodes, np.nan),
             finished=block.outputs is not None,
         )
+
+    def _new_points(self, block: Block) -> pd.DataFrame:
+        (curves, complete), told = block.curves(), self._told.setdefault(block, {})
+        options, points = self._design.options, block.workload.group.budget.points
+        x, parts = window_ends(options.steps, options.episodes, points), []
+        for name, curve in curves.items():
+            is_new = (np.arange(points) >= np.reshape(told.get(name, 0), (-1, 1))) & (
+                np.arange(points) < complete[:, None]
+            )
+            rows, windows = np.nonzero(is_new & ~np.isnan(curve))
+            runs = label_runs(self._configs, self._design.seeds, block.workload.group.run_numbers(block.rows[rows]))
+            parts.append(runs.assign(curve=name, x=x[windows], value=curve[rows, windows].astype(float)))
+            told[name] = complete
+        return pd.concat(parts)

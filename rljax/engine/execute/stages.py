@@ -12,7 +12,7 @@ from rljax.protocol import Agent, Env
 from rljax.run import loop
 from rljax.run.budget import Budget, StepBudget
 from rljax.run.curves import Totals, ordered_sum
-from rljax.run.rollout import episode_return, played_policy
+from rljax.run.rollout import greedy_return, played_policy
 
 
 class Inputs(NamedTuple):
@@ -33,6 +33,7 @@ class Stages:
     """Whether `measure` gives the final policy and values, for exact scores."""
     regret_curve: bool
     eval_episodes: int
+    eval_curve: bool
     keep_agents: bool
     occasion: object = None
     """Set afresh for a user's own code, which may read a global that has changed since it was last traced."""
@@ -60,9 +61,7 @@ class Stages:
         if inputs.truth is not None:
             metrics["value_error"] = self._probe(inputs)(learned)["value_error"]
         if self.eval_episodes:
-            keys = jax.random.split(jax.random.fold_in(key, 2), self.eval_episodes)
-            play = jax.vmap(lambda key: episode_return(key, env, lambda key, obs: agent.exploit(key, learned, obs)))
-            metrics["greedy_return"] = ordered_sum(play(keys)) / self.eval_episodes
+            metrics["greedy_return"] = greedy_return(key, env, agent, learned, self.eval_episodes)
         outputs = {
             "column": metrics,
             "curve": curves,
@@ -74,6 +73,10 @@ class Stages:
             outputs |= {"values": _all_values(inputs, learned), "policy": _policy(inputs, learned)}
         return named_arrays(outputs)
 
+    def sum_names(self, inputs: Inputs, budget: Budget) -> tuple[str, ...]:
+        """Of the columns of a run's totals."""
+        return _template(self, inputs, budget).totals.names
+
     def _new_run(self, inputs: Inputs, budget: Budget) -> loop.Run:
         return loop.start(run_key(inputs.seed, inputs.twin), inputs.env, inputs.agent, budget, self._probe(inputs))
 
@@ -82,11 +85,15 @@ class Stages:
 
     def _probe(self, inputs: Inputs) -> loop.Probe:
         def probe(state: Any) -> Arrays:
+            readings = {"greedy": _policy(inputs, state)} if self.regret_curve else {}
             if inputs.truth is not None:
                 v, weights = inputs.truth
                 errors = jnp.where(weights > 0, weights * (_all_values(inputs, state) - v) ** 2, 0)
-                return {"value_error": jnp.sqrt(ordered_sum(errors))}
-            return {"greedy": _policy(inputs, state)} if self.regret_curve else {}
+                readings["value_error"] = jnp.sqrt(ordered_sum(errors))
+            if self.eval_curve:
+                key = run_key(inputs.seed, inputs.twin)
+                readings["greedy_return"] = greedy_return(key, inputs.env, inputs.agent, state, self.eval_episodes)
+            return readings
 
         return probe
 

@@ -23,9 +23,10 @@ from rljax.engine.plan.groups import Group, Stack
 from rljax.protocol import Agent, Env, is_built_in
 from rljax.run.budget import EpisodeBudget
 from rljax.run.checks import Highest, title
+from rljax.run.rollout import EVAL_EPISODES
 from rljax.settings import declared, shown
 
-EVAL_EPISODES, _TRIAL_RUNS = 16, 33
+_TRIAL_RUNS = 33
 
 
 class Workload:
@@ -34,17 +35,30 @@ class Workload:
     def __init__(self, group: Group, options: Options) -> None:
         env, agent = group.envs[0], group.agents[0]
         self.group = group
-        self.exact = options.exact and group.finite
+        # The tables cannot score a policy that remembers.
+        finite = group.finite and not jax.tree.leaves(jax.eval_shape(lambda: agent.initial_carry(env.spec)))
+        self.exact = options.exact and finite
         self.predicts = agent.estimates == "v"
         scored = self.exact and not self.predicts
         if options.regret_curve and not self.exact:
-            raise UsageError("a regret curve needs a finite MDP and exact scores; leave out regret_curve")
+            raise UsageError(
+                "a regret curve needs a finite MDP, exact scores and an agent with no memory; leave out regret_curve"
+            )
         if options.regret_curve and options.episodes and (agent.parallel_envs or 1) > 1:
             raise UsageError("a regret curve by episode needs num_envs=1; set that, or give steps")
-        evaluations = (0 if group.finite else EVAL_EPISODES) if options.eval_episodes is None else options.eval_episodes
+        evaluations = options.eval_episodes
+        if evaluations is None:
+            evaluations = 0 if finite and not options.eval_curve else EVAL_EPISODES
+        if options.eval_curve and not evaluations:
+            raise UsageError("an evaluation curve needs eval_episodes above 0")
         is_ours = is_built_in(env) and is_built_in(agent) and not _has_code(agent)
         stages = Stages(
-            scored, scored and options.regret_curve, evaluations, options.keep_agents, None if is_ours else object()
+            scored,
+            scored and options.regret_curve,
+            evaluations,
+            options.eval_curve,
+            options.keep_agents,
+            None if is_ours else object(),
         )
         truth = (np.zeros(env.spec.num_states or 0, np.float32),) * 2 if self.exact and self.predicts else None
         leaves, structure = jax.tree.flatten(Inputs(env, agent, truth, group.seeds[0], group.twins[0]))

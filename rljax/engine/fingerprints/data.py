@@ -28,7 +28,7 @@ def describe(value: Any, within: tuple[int, ...] = ()) -> Any:
         return getattr(value, "__qualname__", type(value).__qualname__)
     inner = functools.partial(describe, within=(*within, id(value)))
     if dataclasses.is_dataclass(value):
-        fields = {field.name: inner(getattr(value, field.name, None)) for field in dataclasses.fields(value)}
+        fields = {field.name: inner(getattr(value, field.name, None)) for field in _fields_that_count(value)}
         return {"type": type(value).__name__, **fields}
     if isinstance(value, Mapping):
         return {str(key): inner(item) for key, item in value.items()}
@@ -43,6 +43,12 @@ def describe(value: Any, within: tuple[int, ...] = ()) -> Any:
         body = [value.__code__.co_consts, value.__code__.co_names] if value.__name__ == "<lambda>" else []
         return {"function": value.__qualname__, "with": inner([*body, closed_over(value)])}
     return type(value).__name__ if inspect.iscode(value) else without_addresses(repr(value))
+
+
+def _fields_that_count(value: Any) -> list[Any]:
+    """An option that a built-in network gained later is left out at its default, as it is from earlier folders."""
+    fields = dataclasses.fields(value)
+    return [f for f in fields if not (f.metadata.get("omitted_at_default") and getattr(value, f.name) == f.default)]
 
 
 def digest(description: Any) -> str:

@@ -18,6 +18,7 @@ from rljax.protocol import Agent, Env
 from rljax.results.findings import MOST_ENVS_APART
 from rljax.results.versions import versions
 from rljax.settings import declared
+from rljax.spaces import to_json
 
 # What makes these worlds what they are, beside their settings. Their other fields are names, or follow from these.
 _DEFINING: dict[type, tuple[str, ...]] = {
@@ -79,7 +80,9 @@ def _agent(agent: Agent) -> dict[str, Any]:
 
 
 def _env(env: Env) -> dict[str, Any]:
-    spec = {field: describe(value) for field, value in vars(env.spec).items()}
+    spec = {
+        name: to_json(part) if name in ("obs", "action") else describe(part) for name, part in vars(env.spec).items()
+    }
     layout = {"map": env.rows()} if isinstance(env, Gridworld) else {}
     return _settings(env) | {"spec": spec, **layout, "digest": digest(_inherited(env))}
 

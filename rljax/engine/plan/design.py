@@ -6,6 +6,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from dataclasses import fields as fields_of
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from rljax.protocol import Agent, Env
 from rljax.results.metrics import COLUMNS
 from rljax.run.budget import Budget, make_budget
 from rljax.run.whole import check_pair
-from rljax.settings import checked, configure, count, declared, shown
+from rljax.settings import checked, code_fields, configure, count, declared, shown
 
 MAX_CONFIGURATIONS = 2**21
 MAX_SEEDS = 2**27
@@ -35,6 +36,19 @@ class Options:
     regret_curve: bool
     eval_episodes: int | None
     keep_agents: bool
+    eval_curve: bool = False
+
+    def __post_init__(self) -> None:
+        for field in fields_of(self):
+            value, most = getattr(self, field.name), 100_000 if field.name == "eval_episodes" else 2**53
+            plain = (
+                bool(value)
+                if field.type is bool
+                else value
+                if value is None
+                else checked(field.name, value, count(high=most))
+            )
+            object.__setattr__(self, field.name, plain)
 
 
 @dataclass(frozen=True)
@@ -73,7 +87,7 @@ def make_design(
     rows, seeds = _setting_rows(vary or {}, configs, len(worlds) * len(learners)), _seeds(seeds)
     names = list(dict.fromkeys(name for row in rows for name in row))
     known = {ENV_PREFIX + name for world in worlds for name in declared(world)}
-    known |= {name for learner in learners for name in declared(learner)}
+    known |= {name for learner in learners for name in _settings(learner)}
     for name in names:
         if name in _COLUMN_NAMES and name in known:
             raise UsageError(f"a setting named {name!r} cannot be varied, as the results have such a column; rename it")
@@ -96,7 +110,9 @@ def make_design(
     for name in names:
         side, variants = (0, env_variants) if name.startswith(ENV_PREFIX) else (1, agent_variants)
         field = name.removeprefix(ENV_PREFIX)
-        values = [shown(v, field) if field in declared(v) else None for v in variants]
+        values = [shown(v, field) if field in _settings(v) else None for v in variants]
+        if any(field in code_fields(v) for v in variants):
+            values = _code_labels([getattr(v, field, None) for v in variants], values, (vary or {}).get(name))
         labels[name] = [values[pair[side]] for pair in chosen]
     for e, a in chosen:
         check_pair(env_variants[e], agent_variants[a])
@@ -105,6 +121,20 @@ def make_design(
     for world, choice in zip(worlds, env_choices, strict=True):
         twins[choice] = next(namesakes[int(world.noise_id)])
     return Design(env_variants, agent_variants, np.array(list(chosen)), labels, seeds, options, twins)
+
+
+def _settings(subject: Any) -> dict[str, Any]:
+    return declared(subject) | code_fields(subject)
+
+
+def _code_labels(pieces: list[Any], labels: list[Any], given: Any) -> list[Any]:
+    """The names that the user gave, as the keys of a dict; or else their own, numbered where those are alike."""
+    names = {id(piece): str(name) for name, piece in given.items()} if isinstance(given, Mapping) else {}
+    alike: dict[Any, dict[int, None]] = defaultdict(dict)
+    for piece, label in zip(pieces, labels, strict=True):
+        alike[label][id(piece)] = None
+    own = {key: f"{label}#{n}" if len(ids) > 1 else label for label, ids in alike.items() for n, key in enumerate(ids)}
+    return [(own | names)[id(piece)] for piece in pieces]
 
 
 def _listed(given: Any, kind: type, make: Any, noun: str) -> list[Any]:
@@ -123,7 +153,9 @@ def _setting_rows(vary: Mapping[str, Any], configs: Any, repeats: int) -> list[d
     configs = [{}] if configs is None else list(configs)
     if not configs or not all(isinstance(config, Mapping) for config in [*configs, vary]):
         raise UsageError("vary must be a dict of lists of values, and configs a list of one or more dicts of settings")
-    axes = {name: list(v) if _is_several(v) else [v] for name, v in vary.items()}
+    axes = {
+        name: list(v.values() if isinstance(v, Mapping) else v if _is_several(v) else [v]) for name, v in vary.items()
+    }
     for name, values in axes.items():
         if not values:
             raise UsageError(f"{name} has no values; give at least one")
@@ -140,7 +172,12 @@ def _setting_rows(vary: Mapping[str, Any], configs: Any, repeats: int) -> list[d
 
 
 def _is_several(given: Any) -> bool:
-    return isinstance(given, Iterable) and not isinstance(given, str) and getattr(given, "ndim", 1) > 0
+    return (
+        isinstance(given, Iterable)
+        and not isinstance(given, str)
+        and not hasattr(given, "_fields")
+        and getattr(given, "ndim", 1) > 0
+    )
 
 
 def _seeds(seeds: Any) -> np.ndarray:
@@ -157,7 +194,7 @@ def _variants(subjects: Sequence[Any], rows: list[dict[str, Any]], prefix: str) 
     variants: list[Any] = []
     choices = []
     for subject in subjects:
-        fields = declared(subject)
+        fields = _settings(subject)
         found: dict[tuple[Any, ...], int] = {}
         choice = []
         for row in rows:
@@ -176,10 +213,10 @@ def _labels(subjects: Sequence[Any], by_settings: bool) -> list[str]:
     if by_settings:
         seen: dict[tuple[str, str], set[Any]] = defaultdict(set)
         for subject, name in zip(subjects, names, strict=True):
-            for field in declared(subject):
+            for field in _settings(subject):
                 seen[name, field].add(value if isinstance(value := getattr(subject, field), Hashable) else str(value))
         differing = [
-            [f for f in declared(subject) if len(seen[name, f]) > 1]
+            [f for f in _settings(subject) if len(seen[name, f]) > 1]
             for subject, name in zip(subjects, names, strict=True)
         ]
         names = [name + _settings_shown(*rest) for name, *rest in zip(names, subjects, differing, strict=True)]

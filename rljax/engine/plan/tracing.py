@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rljax import spaces
 from rljax.base.transition import Transition
 from rljax.engine.fingerprints.data import describe, digest
 from rljax.engine.fingerprints.jaxprs import computed
@@ -18,7 +19,7 @@ from rljax.protocol import Agent, Env
 Entry = dict[str, Any]
 Calls = dict[str, Callable[..., Any]]
 """By method, a function of a world, an agent, a key and a whole number."""
-_LEAVE_RESULTS_ALONE = {"check", "name", "padded"}
+_LEAVE_RESULTS_ALONE = {"check", "name", "padded", "continuous", "has_network", "resets_slowly", "values_given"}
 
 
 def traces(design: Design, agents: list[Entry], envs: list[Entry]) -> Iterator[tuple[Entry, dict[str, str]]]:
@@ -82,11 +83,20 @@ def _state(env: Env, agent: Agent, key: jax.Array, number: jax.Array) -> Any:
 
 
 def _obs(env: Env, number: jax.Array) -> Any:
-    return _unknown(jnp.zeros(env.spec.obs_shape, env.spec.obs_dtype), number, 2)
+    return _unknown(spaces.zeros(env.spec.observation), number, 2)
 
 
-def _transition(env: Env, agent: Agent, number: jax.Array) -> Transition:
-    one = Transition(_obs(env, number), jnp.int32(0), jnp.float32(0), _obs(env, number), False, False)
+def _carry(env: Env, agent: Agent, number: jax.Array) -> Any:
+    return _unknown(agent.initial_carry(env.spec), number, 4)
+
+
+def _decided(env: Env, agent: Agent, key: jax.Array, number: jax.Array) -> Any:
+    return agent.decide(key, _state(env, agent, key, number), _carry(env, agent, number), _obs(env, number), number)
+
+
+def _transition(env: Env, agent: Agent, key: jax.Array, number: jax.Array) -> Transition:
+    action, extras = env.spec.any_action(), _decided(env, agent, key, number)[2]
+    one = Transition(_obs(env, number), action, jnp.float32(0), _obs(env, number), False, False, extras)
     batch = (agent.parallel_envs,) if agent.parallel_envs else ()
     return _unknown(jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (*batch, *jnp.shape(leaf))), one), number, 3)
 
@@ -100,7 +110,9 @@ _ENV_CALLS: Calls = {
     "spec": lambda env, agent, key, n: (env.spec.legal, _facts(env.spec.replace(legal=None))),
     "noise_id": lambda env, agent, key, n: np.uint32(0) + env.noise_id,
     "reset": lambda env, agent, key, n: env.reset(key),
-    "step": lambda env, agent, key, n: env.step(key, _unknown(env.reset(key)[0], n, 1), n),
+    "step": lambda env, agent, key, n: env.step(
+        key, _unknown(env.reset(key)[0], n, 1), _unknown(env.spec.any_action(), n, 0)
+    ),
     "mdp": lambda env, agent, key, n: env.mdp(),
 }
 _AGENT_CALLS: Calls = {
@@ -108,7 +120,12 @@ _AGENT_CALLS: Calls = {
     "estimates": lambda env, agent, key, n: _facts(agent.estimates),
     "init": lambda env, agent, key, n: agent.init(key, env.spec),
     "act": lambda env, agent, key, n: agent.act(key, _state(env, agent, key, n), _obs(env, n), n),
-    "update": lambda env, agent, key, n: agent.update(key, _state(env, agent, key, n), _transition(env, agent, n), n),
+    "initial_carry": lambda env, agent, key, n: agent.initial_carry(env.spec),
+    "decide": _decided,
+    "play": lambda env, agent, key, n: agent.play(key, _state(env, agent, key, n), _carry(env, agent, n), _obs(env, n)),
+    "update": lambda env, agent, key, n: agent.update(
+        key, _state(env, agent, key, n), _transition(env, agent, key, n), n
+    ),
     "values": lambda env, agent, key, n: agent.values(_state(env, agent, key, n), _obs(env, n)),
     "final_policy": lambda env, agent, key, n: agent.final_policy(_state(env, agent, key, n), _obs(env, n)),
     "exploit": lambda env, agent, key, n: agent.exploit(key, _state(env, agent, key, n), _obs(env, n)),

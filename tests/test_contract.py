@@ -91,7 +91,7 @@ def test_training_lowers_for_a_tpu(name):
             for inner in op.regions if op.name != "case" else ():
                 yield from in_loops(inner, depth + (op.name == "while"))
 
-    own = [False] * len(module.body.operations[0].arguments)
+    own = [False] * len(next(op for op in module.body.operations if hasattr(op, "arguments")).arguments)
     each_step = [(op.name, op.results[0].shape[:2]) for op in in_loops(program.parse(module, own), 0)]
     assert any(name == "scatter" and (shape == (3, 997) or not agent.tabular) for name, shape in each_step)
     assert not agent.tabular or ("select", (3, 997)) not in each_step  # an embedding's gradient is a table of its own

@@ -162,7 +162,7 @@ def test_images_get_the_convolutional_network(shape):
     ("agent", "message"),
     [
         (agents.DQN(batch_size=128, capacity=100), "batch_size 128 is larger than capacity 100"),
-        (agents.DQN(network=Linear(3)), r"shape \(1, 3\), but there are 2 actions"),
+        (agents.DQN(network=Linear(3)), r"shape \(1, 3\); it must return \[batch, 2\]"),
         (agents.DQN(optimizer=optax.sgd(0.1), learning_rate=0.1), "ignores learning_rate"),
         (agents.DQN(network=Linear(2), dueling=True), "built-in network"),
         (agents.DQN(hidden="64y64"), "such as 64x64"),

@@ -87,7 +87,7 @@ class Findings:
     def curve_x(self) -> np.ndarray:
         """The steps or episodes done at the end of each window of the curves."""
         return window_ends(
-            self._specification["steps"], self._specification["episodes"], self.curves["return"].shape[1]
+            self._specification["steps"], self._specification.get("episodes"), self.curves["return"].shape[1]
         )
 
     @property

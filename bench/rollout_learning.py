@@ -29,7 +29,7 @@ def run(report):
         learn(
             "ppo, door and key",
             DOOR_AND_KEY,
-            agents.PPO(convolve=False, learning_rate=1e-3, discount=0.9),
+            agents.PPO(convolve=False, activation="relu", learning_rate=1e-3, discount=0.95),
             300_000,
             at_least=0.95,
         )

@@ -25,6 +25,7 @@ def test_cliff_walking_figure_6_3():
     assert looping.any() and not result.runs["regret"].isna().any()
 
 
+@pytest.mark.slow
 def test_random_walk_example_6_2():
     start = {"initial_value": 0.5, "discount": 1}
     learners = [
@@ -38,6 +39,7 @@ def test_random_walk_example_6_2():
     assert result.curves["value_error"][:, 0].mean() == pytest.approx(np.sqrt(1 / 18), abs=0.01)
 
 
+@pytest.mark.slow
 def test_maximization_bias_example_6_7():
     result = rljax.sweep(
         "maximization-bias", ["q-learning", "double-q"], vary={"discount": 1}, seeds=4000, episodes=100

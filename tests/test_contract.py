@@ -75,6 +75,7 @@ def as_if_on(monkeypatch):
     whole._train.clear_cache()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", agents.BUILT_IN)
 def test_training_lowers_for_a_tpu(name):
     """With no host callback, and no select of a whole table or buffer at each step, as a batched `cond` would make."""
@@ -147,6 +148,7 @@ def test_the_gpus_form_of_elimination_finds_the_published_value(as_if_on):
     assert v[0] == pytest.approx(0.542026, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_nested_batches_of_any_size_give_each_run_its_own_result():
     env, keys = envs.make("frozen-lake"), jax.random.split(jax.random.key(0), 45)
 

@@ -96,6 +96,7 @@ def test_an_action_that_the_mask_rules_out_is_refused():
         rljax.train(KEY, Shelf(), Stubborn(**REPLAY), 16)
 
 
+@pytest.mark.slow
 def test_continuous_actions_are_learned_at_any_scale_and_keep_to_their_bounds(tmp_path):
     rljax.sweep(Aim(), agents.PPO(**ROLLOUTS | {"learning_rate": 3e-3, "num_envs": 32}), steps=40_000, out=tmp_path)
     actions = rljax.load(tmp_path).agent(0).act([[999.5], [1000.5]])

@@ -26,6 +26,11 @@ def from_named_arrays(template: Any, arrays: Mapping[str, Any]) -> Any:
     return jax.tree.map_with_path(leaf, template)
 
 
+def section(arrays: Arrays, prefix: str) -> Arrays:
+    """Those whose names begin with `prefix`, without it."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
 def byte_size(tree: Any) -> int:
     """The memory that a tree of arrays, or of their shapes, takes."""
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -10,6 +10,7 @@ import pandas as pd
 
 from rljax import stats
 from rljax.base.errors import UsageError, unknown
+from rljax.base.trees import section
 from rljax.compiler.keys import run_key
 from rljax.protocol import Agent
 from rljax.results import folder as files
@@ -43,12 +44,12 @@ class Findings:
         self._specification = record["specification"]
         seeds = self._specification["seeds"]
         self.seeds: np.ndarray = np.arange(seeds) if isinstance(seeds, int) else np.array(seeds)
-        self.columns = self._section("column.")
-        self.curves = self._section("curve.")
+        self.columns = section(self._arrays, "column.")
+        self.curves = section(self._arrays, "curve.")
         """`[runs, points]` arrays by name. NaN where a window has no finished episode."""
-        self.tallies = self._section("tally.")
+        self.tallies = section(self._arrays, "tally.")
         """What the score is made from, beside the curves. Formats 1 and 2 have none."""
-        self.moves = self._section("moves.")
+        self.moves = section(self._arrays, "moves.")
         """Of the first few grids, whose maps do not show their wind."""
         self._areas: dict[str, np.ndarray] = {}
         self.chosen_metric: str | None = record.get("metric")
@@ -76,7 +77,7 @@ class Findings:
         if self.tallies:
             columns["score"] = windows.value_in(self, "score", windows.tenths(self)[-1]).astype(np.float32)
         shown = {name: columns[name] for name in _COLUMNS if name in columns}
-        return table.assign(**shown | self._section("added.")).astype({"steps": np.int64, "episodes": np.int64})
+        return table.assign(**shown | section(self._arrays, "added.")).astype({"steps": np.int64, "episodes": np.int64})
 
     @property
     def curve_unit(self) -> str:
@@ -199,7 +200,7 @@ class Findings:
         env, agent = self._specification["pairs"][config]
         number, members = next((n, members) for n, members in enumerate(self.record["groups"]) if config in members)
         row = members.index(config) * len(self.seeds) + seed
-        stored = {name: array[row] for name, array in self._section(f"group{number}.agent.").items()}
+        stored = {name: array[row] for name, array in section(self._arrays, f"group{number}.agent.").items()}
         settings = trained.described_agent(
             self.record["specification"]["agents"][agent], self._agents[agent] if self._agents else like
         )
@@ -221,9 +222,6 @@ class Findings:
         if not by_agent:
             return np.ones(len(self.configs), int)
         return np.array(by_agent)[np.array(self._specification["pairs"])[:, 1]]
-
-    def _section(self, prefix: str) -> dict[str, np.ndarray]:
-        return {name.removeprefix(prefix): array for name, array in self._arrays.items() if name.startswith(prefix)}
 
     def _matching(self, labels: Mapping[str, Any]) -> np.ndarray:
         matches = np.ones(len(self.configs), bool)

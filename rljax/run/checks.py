@@ -1,7 +1,7 @@
 """Checks of what an agent or a world gives the loop. Shapes are checked as it is traced, and values as it runs."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +21,6 @@ class Highest(NamedTuple):
 
     state: jax.Array
     action: jax.Array
-
-    @classmethod
-    def nothing(cls) -> Self:
-        return cls(jnp.uint32(0), jnp.uint32(0))
 
     def beside(self, other: "Highest") -> "Highest":
         return Highest(jnp.maximum(self.state, other.state.max()), jnp.maximum(self.action, other.action.max()))

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from rljax.base.progress import Stopped
-from rljax.base.trees import Arrays
+from rljax.base.trees import Arrays, section
 from rljax.engine.execute.workloads import Workload
 from rljax.engine.storage.pieces import SPARE, Piece, as_slice, cut, pasted
 from rljax.run.budget import StepBudget
@@ -68,7 +68,7 @@ class Block:
         assert self._state is not None
         layout, budget = self.workload.layout, self.workload.group.budget
         if self.outputs is not None:
-            return _section(self.outputs.arrays, "curve."), np.full(len(self.rows), budget.points)
+            return section(self.outputs.arrays, "curve."), np.full(len(self.rows), budget.points)
         wanted = [name for name in self._state if name.startswith(("totals.", "probes.")) or name == "episodes"]
         state = self._of_real_runs({name: self._state[name] for name in wanted if name != "probes.greedy"})
         names = layout.stages.sum_names(jax.tree.unflatten(layout.structure, layout.leaves), layout.budget)
@@ -78,8 +78,8 @@ class Block:
             complete = np.searchsorted(budget.edges, ticks, "right")
         else:
             complete = np.asarray(budget.window(state["episodes"]))
-        known = _section(self.workload.output_shapes, "curve.")
-        return {name: curve for name, curve in curves.items() if name in known} | _section(state, "probes."), complete
+        known = section(self.workload.output_shapes, "curve.")
+        return {name: curve for name, curve in curves.items() if name in known} | section(state, "probes."), complete
 
     def progress(self) -> tuple[float, int]:
         """How many whole runs the work so far comes to, and how many steps."""
@@ -114,10 +114,6 @@ class Block:
 
 
 _curves_of = jax.jit(jax.vmap(lambda totals: totals.metrics().curves))
-
-
-def _section(arrays: Arrays, prefix: str) -> Arrays:
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
 def fresh_blocks(workload: Workload, rows: np.ndarray) -> Iterator[Block]:

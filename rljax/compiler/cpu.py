@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib.metadata
 import os
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -18,7 +19,8 @@ from rljax.compiler.cache import cached
 from rljax.compiler.program import Unsupported
 from rljax.compiler.source import FLUSH_TO_ZERO, Source
 
-_ALIGNMENT, _PARTS_A_CORE = 64, 4
+_ALIGNMENT, _PARTS_A_CORE, _MOST_KEPT = 64, 4, 2**26
+_THREAD = threading.local()
 _HALF_WIDTH_UNITS = ("znver4",)  # they take a 512-bit operation in two halves, and are faster without
 # By architecture: how to save the floating-point mode, to flush tiny numbers to zero, and to restore it.
 _FLUSHING = {
@@ -49,12 +51,13 @@ def host_machine() -> Any:
     return target.create_target_machine(*_processor(), opt=2, reloc="static", codemodel="large", jit=True)
 
 
-def _module_text(source: Source, machine: Any) -> str:
+def _architecture() -> str:
+    return llvm.binding().get_default_triple().partition("-")[0].replace("arm64", "aarch64")
+
+
+def _module_text(source: Source) -> str:
     """With `@entry(first, last, scratch, pointers)`, which does the runs from `first` to `last`."""
-    architecture = machine.triple.partition("-")[0].replace("arm64", "aarch64")
-    if architecture not in _FLUSHING:
-        raise Unsupported(f"there is no kernel for {architecture} processors")
-    declarations, flush, restore = _FLUSHING[architecture]
+    declarations, flush, restore = _FLUSHING[_architecture()]
     numbers, bits = range(source.pointers), 256 if _processor()[0] in _HALF_WIDTH_UNITS else 512
     loads = "\n".join(
         f"%at{k} = getelementptr ptr, ptr %pointers, i64 {k}\n%p{k} = load ptr, ptr %at{k}" for k in numbers
@@ -82,7 +85,7 @@ attributes #0 = {{ {FLUSH_TO_ZERO} "prefer-vector-width"="{bits}" "min-legal-vec
 @functools.lru_cache(maxsize=256)
 def _machine_code(source: Source) -> Any:
     binding, machine = llvm.binding(), host_machine()
-    text = _module_text(source, machine)
+    text = _module_text(source)
     tools = binding.llvm_version_info, machine.triple, _processor(), importlib.metadata.version("rljax-engine")
     code = cached(f"{tools}{text}", lambda: machine.emit_object(llvm.optimised(text, machine)))
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
@@ -95,13 +98,31 @@ def _machine_code(source: Source) -> Any:
 
 
 @functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(cores(), "rljax-kernel")
+def _pool(process: int, name: str, threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(threads, f"rljax-{name}")
+
+
+def _compiler() -> ThreadPoolExecutor:
+    """LLVM does one thing at a time, and meanwhile Python can trace the next kernel."""
+    return _pool(os.getpid(), "compiler", 1)
+
+
+def wait_for_compiler() -> None:
+    _compiler().submit(int).result()
+
+
+def _scratch(size: int) -> int:
+    """The address of this thread's scratch. It is kept, since fresh pages cost more than a short run does."""
+    if len(getattr(_THREAD, "scratch", ())) < size + _ALIGNMENT:
+        _THREAD.scratch = np.empty(size + _ALIGNMENT, np.uint8)
+    return -(-_THREAD.scratch.ctypes.data // _ALIGNMENT) * _ALIGNMENT
 
 
 class CpuKernel:
     def __init__(self, source: Source, threads: int) -> None:
-        self._source, self._entry, self._threads = source, _machine_code(source), threads
+        if _architecture() not in _FLUSHING:
+            raise Unsupported(f"there is no kernel for {_architecture()} processors")
+        self._source, self._entry, self._threads = source, _compiler().submit(_machine_code, source), threads
 
     def run(self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
         """Fill `results`. All the arrays are contiguous, and have the shapes and dtypes of the program."""
@@ -111,15 +132,12 @@ class CpuKernel:
         size = source.width * -(-runs // (source.width * parts))
 
         def part(first: int) -> None:
-            scratch = np.empty(source.scratch_bytes + _ALIGNMENT, np.uint8)
-            self._entry(
-                first,
-                min(first + size, runs) - 1,
-                -(-scratch.ctypes.data // _ALIGNMENT) * _ALIGNMENT,
-                pointers.ctypes.data,
-            )
+            last = min(first + size, runs) - 1
+            self._entry.result()(first, last, _scratch(source.scratch_bytes), pointers.ctypes.data)
+            if source.scratch_bytes > _MOST_KEPT:
+                del _THREAD.scratch
 
-        list((_pool(os.getpid()).map if runs > size else map)(part, range(0, runs, size)))
+        list((_pool(os.getpid(), "kernel", cores()).map if runs > size else map)(part, range(0, runs, size)))
 
     def __call__(self, arguments: Sequence[jax.Array], results: Sequence[jax.ShapeDtypeStruct]) -> list[jax.Array]:
         """In traced code. XLA lends its buffers, so nothing is copied on the way."""
@@ -127,4 +145,4 @@ class CpuKernel:
         def callback(context: Any, outputs: Any, *inputs: Any) -> None:
             self.run(list(map(np.asarray, inputs)), list(map(np.asarray, outputs)))
 
-        return buffer_callback(callback, list(results))(*arguments)
+        return buffer_callback(callback, list(results), input_output_aliases=dict(self._source.overwrites))(*arguments)

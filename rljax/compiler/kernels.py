@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from rljax.base.machine import cores
-from rljax.compiler import lowering, source
+from rljax.compiler import gpu, lowering, source
 from rljax.compiler.cpu import CpuKernel
 from rljax.compiler.gpu import GpuKernel
 from rljax.compiler.program import Unsupported
@@ -28,12 +28,16 @@ class Kernel:
     """`function`, from arrays to a list of arrays, for many runs. Making one raises `Unsupported` if it cannot be done.
 
     The arguments that are a run's `own`, and all the results, get a leading axis. Without `in_step`, runs go one at a
-    time, which compiles faster and suits a program that has no long loop.
+    time, which compiles faster and suits a program that has no long loop. The first `updated` results take the memory
+    of as many last arguments.
     """
 
-    def __init__(self, function: Callable[..., Any], shapes: Shapes, own: Sequence[bool], in_step: bool = True) -> None:
+    def __init__(
+        self, function: Callable[..., Any], shapes: Shapes, own: Sequence[bool], in_step: bool = True, updated: int = 0
+    ) -> None:
         self._program, self._in_step = lowering.program_of(function, shapes, own), in_step
-        self.source = functools.cache(functools.partial(source.write, self._program))
+        overwrites = tuple((len(shapes) - updated + k, k) for k in range(updated))
+        self.source = functools.cache(functools.partial(source.write, self._program, overwrites))
         self.scratch_bytes = self.source(1).scratch_bytes
         """For one run."""
         self.results = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in self._program.results]
@@ -50,7 +54,7 @@ class Kernel:
         threads = threads or cores()
         if platform not in PLATFORMS:
             raise Unsupported(f"there is no kernel for a {platform.upper()}")
-        kernel: Any = GpuKernel(self.source(1))
+        kernel: Any = GpuKernel(self.source(1, False, gpu.ON_CHIP)) if platform == "cuda" else None
         if platform == "cpu":
             kernel = CpuKernel(self._for_cpu(self.width(runs, threads)), threads)
         results = [jax.ShapeDtypeStruct((runs, *var.shape), var.dtype) for var in self.results]

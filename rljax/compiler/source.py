@@ -12,6 +12,7 @@ from rljax.compiler.translation import Translator
 
 # Numbers too small to be normal count as 0 on every machine, as they do in XLA on a CPU.
 FLUSH_TO_ZERO = '"denormal-fp-math"="preserve-sign"'
+Pairs = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,17 @@ class Source:
     """They are passed like arguments, so equal sources can share their machine code."""
     pointers: int
     """How many arguments, constants and results it has."""
+    overwrites: Pairs
+    """Arguments, each with a result that may lie in the same memory."""
 
 
-def write(program: Region, width: int, works_ahead: bool = False) -> Source:
-    """Arguments that vary between runs, and all results, have a leading axis of runs. See `ahead` for the last."""
+def write(program: Region, overwrites: Pairs, width: int, works_ahead: bool = False, on_chip: int = 0) -> Source:
+    """Arguments that vary between runs, and all results, have a leading axis of runs.
+
+    See `ahead` for `works_ahead`, and `Scratch` for `on_chip`.
+    """
     code = Builder(width)
-    scratch = Scratch(code, "%scratch")
+    scratch = Scratch(code, "%scratch", on_chip)
     translator, first, last = (
         Translator(code, scratch, works_ahead),
         Value(code, "%first", WIDE),
@@ -48,7 +54,9 @@ def write(program: Region, width: int, works_ahead: bool = False) -> Source:
         return Buffer(code, var.shape, var.dtype, Storage(code, pointer, var.dtype, var.size))
 
     used = {f"%argument{k}": var for k, var in enumerate(program.arguments) if var in program.needs}
-    copies = {var: translator.allocate(var.shape, var.dtype) for var in used.values() if var.varying and width > 1}
+    doomed = {program.arguments[argument] for argument, _ in overwrites}
+    copied = (var for var in used.values() if (var.varying and width > 1) or (var.large and var in doomed))
+    copies = {var: translator.allocate(var.shape, var.dtype) for var in copied}
     with code.each_lane():
         for pointer, var in used.items():
             if var in copies:
@@ -62,8 +70,10 @@ def write(program: Region, width: int, works_ahead: bool = False) -> Source:
         for k, (var, result) in enumerate(zip(program.results, results, strict=True)):
             translator.fill(array(f"%result{k}", var, True), result)
     counts = {"argument": len(program.arguments), "constant": len(translator.constants), "result": len(results)}
-    pointers = [f"ptr noalias %{kind}{k}" for kind, count in counts.items() for k in range(count)]
+    shared = {name for argument, result in overwrites for name in (f"%argument{argument}", f"%result{result}")}
+    names = [f"%{kind}{k}" for kind, count in counts.items() for k in range(count)]
+    pointers = [f"ptr {name}" if name in shared else f"ptr noalias {name}" for name in names]
     parameters = ", ".join(["i64 %first", "i64 %last", "ptr noalias align 64 %scratch", *pointers])
     function = f"define internal void @runs({parameters}) #0 {{\n{code.text()}\nret void\n}}"
     text = "\n".join([*sorted(code.declarations), function, scratch.tags()])
-    return Source(text, width, scratch.bytes, translator.constants, len(pointers))
+    return Source(text, width, scratch.bytes, translator.constants, len(pointers), overwrites)

@@ -16,6 +16,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from rljax.base.trees import Arrays
 from rljax.compiler import device
+from rljax.compiler.cpu import wait_for_compiler
 from rljax.compiler.kernels import PLATFORMS, Kernel, check_trial
 from rljax.compiler.program import Unsupported
 from rljax.compiler.xla.hints import compiler_options
@@ -106,9 +107,10 @@ def kernel(layout: Layout, name: str, platform: str) -> StageKernel | str:
         found.append(result_structure)
         return results
 
-    shared = len(jax.tree.leaves(common))
+    shared, advances = len(jax.tree.leaves(common)), name == "advance"
+    is_own = [place >= shared for place in range(len(shapes))]
     try:
-        made = Kernel(flat, shapes, [place >= shared for place in range(len(shapes))], in_step=name == "advance")
+        made = Kernel(flat, shapes, is_own, in_step=advances, updated=len(own[-1]) if advances else 0)
     except Unsupported as reason:
         return str(reason)
     return StageKernel(made, found[0])
@@ -134,7 +136,9 @@ def lowered(layout: Layout, shape: Shape, name: str, by_kernel: bool) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def compiled(program: Any) -> Any:
-    return program.compile(compiler_options())
+    executable = program.compile(compiler_options())
+    wait_for_compiler()
+    return executable
 
 
 def traced(layout: Layout, shape: Shape, name: str, by_kernel: bool) -> Any:
@@ -159,7 +163,7 @@ def traced(layout: Layout, shape: Shape, name: str, by_kernel: bool) -> Any:
         return state, ticks.max(), more.any() & ~wrong.any()
 
     ticks = jax.ShapeDtypeStruct((shape.tiles,), np.int32)
-    return jax.jit(_over_tiles(tile), donate_argnums=2 if isinstance(made, str) else ()).trace(common[:3], *own, ticks)
+    return jax.jit(_over_tiles(tile), donate_argnums=2).trace(common[:3], *own, ticks)
 
 
 def _across(function: Callable[..., Any], width: int, in_axes: Any, out_axes: Any) -> Callable[..., Any]:

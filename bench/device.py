@@ -13,9 +13,10 @@ import numpy as np
 import rljax
 from bench import dqn, replay, updates
 from bench.baselines.worlds import tables_of
-from bench.report import Side, installed
+from bench.report import installed
 from bench.tabular import sweep_side
 from rljax import agents, envs, planning
+from rljax.base.timing import Side
 from rljax.compiler import device
 from rljax.engine.execute import shapes
 

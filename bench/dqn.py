@@ -5,9 +5,10 @@ import jax.numpy as jnp
 
 import rljax
 from bench.baselines import dqn_peers as peers
-from bench.report import Side, installed
+from bench.report import installed
 from rljax import agents
 from rljax.base.machine import cores
+from rljax.base.timing import Side
 from rljax.compiler.device import on_cpu
 
 AGENT = agents.DQN(

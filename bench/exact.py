@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 import rljax
-from bench.report import command, seconds
+from bench.report import command
 from rljax import MDP, envs, planning
+from rljax.base.timing import seconds
 
 VARIANTS = [[], ["env.slip=0.1"], ["env.step_reward=-1"], ["env.slip=0.1", "env.step_reward=-1", "discount=1"]]
 

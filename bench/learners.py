@@ -2,9 +2,10 @@
 
 import rljax
 from bench.baselines.worlds import tables_of
-from bench.report import Side, installed
+from bench.report import installed
 from bench.tabular import sweep_side
 from rljax import agents, envs
+from rljax.base.timing import Side
 
 TABULAR = [name for name, agent in agents.BUILT_IN.items() if agent.tabular]
 STEPS = {1: 3_000_000, 32: 500_000, 4096: 10_000}

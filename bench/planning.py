@@ -9,8 +9,9 @@ import numpy as np
 
 import rljax
 from bench.baselines import planners
-from bench.report import Side, command, installed, seconds
+from bench.report import command, installed
 from rljax import envs, planning
+from rljax.base.timing import Side, seconds
 
 DISCOUNT, EPSILON = 0.99, 1e-4
 

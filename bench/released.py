@@ -8,7 +8,7 @@ import tempfile
 import jax
 
 from bench.learners import TABULAR
-from bench.report import Side
+from rljax.base.timing import Side
 
 RELEASE = "a5ab20c"
 BUDGETS = {32: ({"steps": 300_000}, {"episodes": 10_000}), 4096: ({"steps": 50_000}, {"episodes": 2000})}

@@ -5,8 +5,9 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from bench.report import Side, installed
+from bench.report import installed
 from rljax import Transition, replay
+from rljax.base.timing import Side
 
 TURNS, ADDED = 5000, 8
 

@@ -5,27 +5,19 @@ import importlib.util
 import json
 import platform
 import re
-import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 import jax
 import psutil
 
+from rljax.base import timing
 from rljax.base.machine import cores
 
 PACKAGES = {"jax", "jaxlib", "flax", "optax", "numpy", "numba", "rlax", "gymnasium", "gymnax", "flashbax", "rejax"}
 PACKAGES |= {"mdpax", "pymdptoolbox", "rljax-engine", "llvmlite"}
-
-
-class Side(NamedTuple):
-    call: object
-    work: float
-    """Updates, or whatever is counted, in one call."""
-    repeats: int = 5
 
 
 class Report:
@@ -62,29 +54,11 @@ class Report:
 
     def race(self, title, sides):
         """The median rate of each side. After a first call that compiles, the sides take turns."""
-        first = {name: seconds(side.call) for name, side in sides.items()}
-        times = {name: [] for name in sides}
-        for turn in range(max(side.repeats for side in sides.values())):
-            for name, side in sides.items():
-                if turn < side.repeats:
-                    times[name].append(seconds(side.call))
-        rates = {}
-        for name, side in sides.items():
-            median = statistics.median(times[name])
-            rates[name] = side.work / median
-            spread = {
-                "low": side.work / max(times[name]),
-                "high": side.work / min(times[name]),
-                "repeats": side.repeats,
-            }
-            self.figure(f"{title}: {name}, per second", rates[name], **spread, compile_s=max(0.0, first[name] - median))
-        return rates
-
-
-def seconds(call):
-    began = time.perf_counter()
-    jax.block_until_ready(call())
-    return time.perf_counter() - began
+        rates = timing.rates(sides)
+        for name, rate in rates.items():
+            details = {"low": rate.low, "high": rate.high, "repeats": sides[name].repeats}
+            self.figure(f"{title}: {name}, per second", rate.median, **details, compile_s=rate.first_call_extra)
+        return {name: rate.median for name, rate in rates.items()}
 
 
 def installed(*packages):

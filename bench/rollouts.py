@@ -5,9 +5,10 @@ import math
 import rljax
 from bench.baselines import rejax_runs
 from bench.dqn import matrix_product_rate
-from bench.report import Side, installed
+from bench.report import installed
 from rljax import envs
 from rljax.base.machine import cores
+from rljax.base.timing import Side
 
 WORLDS = {"CartPole-v1": "cartpole", "Breakout-MinAtar": "gymnax:Breakout-MinAtar"}
 ROLLOUTS = {"CartPole-v1": {1: 600, 32: 40, 256: 10}, "Breakout-MinAtar": {1: 150, 32: 10, 256: 2}}

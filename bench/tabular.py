@@ -5,8 +5,9 @@ import jax.numpy as jnp
 
 import rljax
 from bench.baselines.worlds import tables_of
-from bench.report import Side, installed
+from bench.report import installed
 from rljax import agents, envs
+from rljax.base.timing import Side
 
 RUNS, STEPS = 4096, 100_000
 

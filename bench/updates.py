@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from bench.report import Side
 from rljax import Transition, dqn, models, monte_carlo, n_step, networks, policy_gradient, td, traces
+from rljax.base.timing import Side
 
 STATES, ACTIONS, ALPHA, GAMMA = 48, 4, 0.1, 0.99
 Q, V = np.zeros((STATES, ACTIONS), np.float32), np.zeros(STATES, np.float32)

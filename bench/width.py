@@ -13,9 +13,9 @@ import numpy as np
 
 import rljax
 from bench import updates
-from bench.report import Side, seconds
 from bench.tabular import sweep_side, users_vmap
 from rljax import agents, cli, envs, planning, plots
+from rljax.base.timing import Side, seconds
 
 FINITE_WORLDS = ("four-rooms", "gymnasium:Taxi-v4")
 RUNS = (1, 64, 4096)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rljax import (  # noqa: F401
         agents,
+        aggregates,
         batching,
         distributional,
         dqn,
@@ -34,9 +35,13 @@ if TYPE_CHECKING:
     from rljax.base.errors import UsageError as UsageError
     from rljax.base.transition import Transition as Transition
     from rljax.compiler.fused import fused_vmap as fused_vmap
+    from rljax.engine.joining import join as join
+    from rljax.engine.loading import load as load
+    from rljax.engine.microbenchmark import throughput as throughput
     from rljax.engine.result import Result as Result
-    from rljax.engine.result import load as load
     from rljax.engine.sweeps import sweep as sweep
+    from rljax.engine.tuning.outcome import Tuning as Tuning
+    from rljax.engine.tuning.tune import tune as tune
     from rljax.mdp import MDP as MDP
     from rljax.protocol import Agent as Agent
     from rljax.protocol import Env as Env
@@ -47,8 +52,8 @@ if TYPE_CHECKING:
     from rljax.spaces import Box as Box
 
 _MODULES = (  # noqa: SIM905
-    "agents batching distributional dqn envs mdp models monte_carlo n_step networks planning plots policies "
-    "policy_gradient recorded replay returns schedules search settings spaces stats tables td traces"
+    "agents aggregates batching distributional dqn envs mdp models monte_carlo n_step networks planning plots "
+    "policies policy_gradient recorded replay returns schedules search settings spaces stats tables td traces"
 ).split()
 _HOMES = {
     "Agent": "protocol",
@@ -58,13 +63,17 @@ _HOMES = {
     "Result": "engine.result",
     "Spec": "protocol",
     "Transition": "base.transition",
+    "Tuning": "engine.tuning.outcome",
     "UsageError": "base.errors",
     "Weighted": "protocol",
     "fused_vmap": "compiler.fused",
-    "load": "engine.result",
+    "join": "engine.joining",
+    "load": "engine.loading",
     "setting": "settings",
     "sweep": "engine.sweeps",
+    "throughput": "engine.microbenchmark",
     "train": "run.whole",
+    "tune": "engine.tuning.tune",
 }
 __all__ = [*_MODULES, *_HOMES]
 

@@ -179,6 +179,8 @@ class Agent(_Settings, kw_only=True):
     """It can take continuous actions."""
 
     discount: float = setting(0.99, fraction, "weight of the next step's value")
+    head_start: Any = struct.field(default=None, repr=False)
+    """What it knows before its first step: the `state` of a trained agent, or its arrays by name, as {"q": table}."""
 
     @property
     def parallel_envs(self) -> int | None:
@@ -235,6 +237,16 @@ class Agent(_Settings, kw_only=True):
     def learned(self, state: Any) -> Any:
         """The part of `state` that a sweep keeps. `values` must work on it."""
         return state
+
+    def resumed(self, state: Any, learned: Any) -> Any:
+        """The inverse of `learned`: a new `state` that has it. By default, the arrays that it picks are replaced."""
+        state = jax.tree.map(jnp.copy, state)  # so that no array stands in two places
+        given = dict(zip(map(id, jax.tree.leaves(self.kept(state))), jax.tree.leaves(learned), strict=True))
+        if not given.keys() <= set(map(id, jax.tree.leaves(state))):
+            raise UsageError(
+                f"{type(self).__name__} computes what it keeps; to start from that, it must define resumed"
+            )
+        return jax.tree.map(lambda leaf: given.get(id(leaf), leaf), state)
 
     def kept(self, state: Any) -> Any:
         """`learned`; but all of a tabular state that a subclass has added to without saying what to keep."""

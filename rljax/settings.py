@@ -133,9 +133,11 @@ def configure(subject: T, changes: Mapping[str, Any], prefix: str = "") -> T:
 def shown(subject: Any, name: str) -> Any:
     """A setting's value as users write it, fit for a table's cell."""
     value = getattr(subject, name)
-    if name in code_fields(subject):
-        return _label(value)
-    if isinstance(value, tuple):
+    return _label(value) if name in code_fields(subject) else shown_value(name, value)
+
+
+def shown_value(name: str, value: Any) -> Any:
+    if isinstance(value, tuple | list):
         return "x".join(map(str, value))
     return None if name == "time_limit" and value == MAX_COUNT else value
 

@@ -46,6 +46,21 @@ def interval(samples: Any, statistic: str = "mean", confidence: float = 0.95) ->
     return Interval(centre[()], low, high)
 
 
+def tolerance(samples: Any, share: float = 0.9, confidence: float = 0.95) -> Interval:
+    """The median, and order statistics between which `share` of all runs lie, whatever their distribution (Wilks).
+
+    The ends are NaN where the samples are too few: the defaults need 46. Unlike an `interval`, it does not shrink.
+    """
+    samples, confidence = np.asarray(samples, float), checked("confidence", confidence, confidence_level)
+    if samples.ndim == 0 or samples.size == 0:
+        raise UsageError("an interval needs at least one sample")
+    size, ordered, median = samples.shape[-1], np.sort(samples), estimate(samples, "median")
+    inside = size - 2 * np.arange(1, size // 2 + 1)
+    rank = int(np.sum(special.bdtr(inside, size, checked("share", share, confidence_level)) >= confidence))
+    low, high = (np.where(np.isnan(median) | (rank == 0), np.nan, ordered[..., k])[()] for k in (rank - 1, -rank))
+    return Interval(median[()], low, high)
+
+
 def differences(first: Any, second: Any) -> np.ndarray:
     """first - second, in which two equal infinities differ by 0."""
     first, second = np.asarray(first, float), np.asarray(second, float)

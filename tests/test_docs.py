@@ -50,7 +50,7 @@ def test_pages(page, run_cli):
     for text in blocks(page, "toml"):
         Path("sweep.toml").write_text(text)
         assert run_cli("sweep", "sweep.toml")[0] == 0
-    for command in re.findall(r"\brljax (sweep .*)", "".join(blocks(page, "sh")).replace("\\\n", "")):
+    for command in re.findall(r"\brljax ((?:sweep|tune|bench) .*)", "".join(blocks(page, "sh")).replace("\\\n", "")):
         if "--distributed" in command or "--coordinator" in command:  # test_resume.py starts several hosts
             continue
         shortened = ["--steps", 2000, "--seeds", 1] if "dqn" in command else []  # bench/ trains it in full

@@ -4,7 +4,7 @@ import pytest
 import scipy.stats
 from numpy.testing import assert_allclose
 
-from rljax import Result, UsageError, plots, search, stats
+from rljax import Result, UsageError, aggregates, plots, search, stats
 
 GENERATOR = np.random.default_rng(0)
 
@@ -121,3 +121,43 @@ def test_plots_stay_small_with_hundreds_of_configurations(grid, tmp_path):
     assert np.nanmax(drawn) == pytest.approx(np.nanmax(returns.mean(axis=1)))
     panel = plots.heatmap(result, "rate", "epsilon", tmp_path / "c.png").axes[0]
     assert (panel.images or panel.collections)[0].get_array().count() == 299
+
+
+# rliable 1.2.0 gave these, with 20,000 resamples (3,000 for the probability of improvement).
+FIRST = (np.arange(60).reshape(10, 6) * 37 % 101 / 80) ** 2
+SECOND = (np.arange(48).reshape(8, 6) * 29 % 53 / 50).round(1)
+RLIABLE = {
+    "iqm": (0.41605729, 0.273, 0.590),
+    "mean": (0.51586719, 0.403, 0.634),
+    "median": (0.51647656, 0.378, 0.651),
+    "optimality_gap": (0.53788542, 0.443, 0.631),
+}
+
+
+def test_statistics_across_worlds_are_rliables():
+    pairs = [(aggregates.interval(FIRST, name, resamples=20_000), wanted) for name, wanted in RLIABLE.items()]
+    pairs.append((aggregates.improvement(FIRST.round(1), SECOND, resamples=10_000), (0.4625, 0.35, 0.575)))
+    for found, wanted in pairs:
+        assert found.estimate == pytest.approx(wanted[0]) and found[1:] == pytest.approx(wanted[1:], abs=0.006)
+    shares = np.array([[35, 26, 11], [28, 19, 6], [42, 34, 17]]) / 60
+    np.testing.assert_allclose(aggregates.profile(FIRST, [0.25, 0.5, 1], resamples=20_000), shares, atol=1.01 / 60)
+    assert np.isnan(aggregates.interval(FIRST[:1]).low)
+
+
+@pytest.mark.parametrize("size", [46, 200])
+def test_a_tolerance_band_holds_its_share_of_the_runs(size):
+    _, low, high = stats.tolerance(np.random.default_rng(0).random((4000, size)))
+    assert 0.94 < np.mean(high - low >= 0.9) < 0.995
+    assert np.isnan(stats.tolerance(np.arange(45)).low)  # Wilks's table has 46
+
+
+def test_worlds_are_compared_by_normalised_scores():
+    result = rljax.sweep("windy", "sarsa", vary={"epsilon": [0.1, 0.2], "env.slip": [0, 0.5]}, seeds=2, steps=100)
+    result.runs["cost"] = np.where(result.runs["env.slip"] > 0, 100, 1) * result.runs["epsilon"] * 10
+    result.runs.loc[0, "cost"] = np.nan
+    found = result.across_worlds("cost")
+    assert found.bounds.to_dict("list") == {"worst": [2, 200], "best": [1, 100]}
+    np.testing.assert_array_equal(found.scores, [[[0, 1], [1, 1]], [[0, 0], [0, 0]]])
+    assert found.improvement({"epsilon": 0.1}, {"epsilon": 0.2}).estimate == 0.875
+    fixed = result.across_worlds("cost", {"windy, slip=0": (4, 0), "windy, slip=0.5": (200, 0)})
+    assert fixed.summary()["mean"].tolist() == [(0.75 + 0.5 + 0.5) / 4, 0.25]

@@ -9,7 +9,15 @@ from typing import Any
 import typer
 
 from rljax.base.errors import UsageError, printable
-from rljax.cli import list_command, show_command, solve_command, sweep_command
+from rljax.cli import (
+    bench_command,
+    compare_command,
+    list_command,
+    show_command,
+    solve_command,
+    sweep_command,
+    tune_command,
+)
 
 app = typer.Typer(
     help="Sweep reinforcement-learning agents over thousands of runs, and solve finite worlds exactly.",
@@ -18,6 +26,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("sweep")(sweep_command.sweep)
+app.command("tune")(tune_command.tune)
+app.command("compare")(compare_command.compare)
+app.command("bench")(bench_command.bench)
 app.command("solve")(solve_command.solve)
 app.command("show")(show_command.show)
 app.command("list")(list_command.list_all)

@@ -8,22 +8,41 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 from rljax.base.errors import UsageError
+from rljax.cli import classes
 
-Legend = Annotated[str | None, typer.Option(help='What the symbols of a map mean, as "1=wall,0=floor,F=goal".')]
+Legend = Annotated[str | None, Option(help='What the symbols of a map mean, as "1=wall,0=floor,F=goal".')]
 Start = Annotated[
-    str | None, typer.Option(metavar="ROW,COL|STATE", help="The start of a map, counted from 0, or a table's state.")
+    str | None, Option(metavar="ROW,COL|STATE", help="The start of a map, counted from 0, or a table's state.")
 ]
-Goal = Annotated[str | None, typer.Option(metavar="ROW,COL", help="The goal of a map, counted from 0.")]
+Goal = Annotated[str | None, Option(metavar="ROW,COL", help="The goal of a map, counted from 0.")]
 Metric = Annotated[
     str | None,
-    typer.Option(
-        help="What ranks: a column, a curve or area:CURVE. Put min: or max: in front to choose the direction."
-    ),
+    Option(help="What ranks: a column, a curve or area:CURVE. Put min: or max: in front to choose the direction."),
 ]
-ENV_HELP = "A name from `rljax list`, a map file, a transition table as CSV, a folder of them, or LIBRARY:ID."
+ENV_HELP = (
+    "A name from `rljax list`, a map file, a transition table as CSV, a folder of them, LIBRARY:ID, or file.py:Name."
+)
+AGENT_HELP = "A name from `rljax list`, file.py:Name, package.module:Name, or FOLDER:RUN to start from a trained one."
+DEFAULT_STEPS = 50_000
+File = Annotated[Path | None, Argument(help="A TOML file of these options; those given here override it.")]
+Envs = Annotated[list[str] | None, Option(help=ENV_HELP + " Repeatable.")]
+Agents = Annotated[list[str] | None, Option(help=AGENT_HELP + " Repeatable.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="NAME=A,B", help="Values to cross. Repeatable.")]
+Search = Annotated[list[str] | None, Option(metavar="NAME=log:LOW:HIGH", help="A range or choices to draw from.")]
+SearchSeed = Annotated[int | None, Option(help="The seed of the search's draws. [default: 0]")]
+Steps = Annotated[int | None, Option(help=f"Steps of each run. [default: {DEFAULT_STEPS}]")]
+Episodes = Annotated[int | None, Option(help="Episodes of each run, in place of steps.")]
+Out = Annotated[Path | None, Option(help="A folder for checkpoints and results. The same command resumes.")]
+Mazes = Annotated[int | None, Option(help="How many mazes --env random-maze stands for.")]
+Exact = Annotated[bool | None, Option(help="Score runs in finite MDPs exactly. [default: exact]")]
+EvalEpisodes = Annotated[int | None, Option(help="Episodes behind greedy_return. [default: 16, or 0 if finite]")]
+CheckpointEvery = Annotated[float | None, Option(metavar="SECONDS", help="With --out. [default: 60]")]
+MaxMemory = Annotated[str | None, Option(metavar="SIZE", help="What runs in progress may take, as 2GiB.")]
+Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
+Top = Annotated[int, Option(min=1, help="Rows of the table.")]
 _CACHE_FAULT = re.compile(r"Error (reading|writing) persistent compilation cache entry for '([\w.-]*)")
 _WORDS = {"true": True, "false": False, "none": None}
 
@@ -51,15 +70,25 @@ def assignments(texts: list[str] | None, option: str = "--set") -> dict[str, lis
     return found
 
 
+def worlds_of(options: dict[str, Any], show: bool) -> list[Any]:
+    """`environments`, by the options of a sweep, out of which those that it needs are taken."""
+    from rljax.base.progress import Phase
+
+    placing = [options.pop(name, None) for name in ("mazes", "legend", "start", "goal")]
+    with Phase("making the worlds", show=show):
+        return environments(options.pop("env"), options["set"], *placing)
+
+
 def environments(
     names: list[str], settings: dict[str, list[Any]], mazes: int | None, legend: Any, start: Any, goal: Any
 ) -> list[Any]:
     """The environments that `--env` names. Options that shape one, such as env.size, are taken out of `settings`."""
-    from rljax import envs
+    from rljax import Env, envs
 
     given = {"legend": legend, "start": _position(start), "goal": _position(goal)}
     map_options = {name: value for name, value in given.items() if value is not None}
     paths = [name for name in names if name not in envs.BUILT_IN and name.partition(":")[0] not in envs.LIBRARIES]
+    paths = [name for name in paths if not classes.names_code(name)]
     if map_options and not paths:
         option = next(iter(map_options))
         use = "map files (as ROW,COL) and tables (as a state)" if option == "start" else "map files"
@@ -76,6 +105,8 @@ def environments(
             options = dict(zip(axes, values, strict=True))
             if name in paths:
                 made = envs.load_maps(name, **map_options) if os.path.isdir(name) else [envs.make(name, **map_options)]
+            elif classes.names_code(name):
+                made = [classes.instance(name, Env)]
             else:
                 many = name == "random-maze" and mazes is not None
                 made = envs.random_mazes(mazes or 0, **options) if many else [envs.make(name, **options)]

@@ -13,7 +13,7 @@ from rljax.cli import arguments
 def show(
     folder: Annotated[Path, Argument(help="The --out folder of a finished sweep.")],
     metric: arguments.Metric = None,
-    top: Annotated[int, Option(min=1, help="Rows of the table.")] = 20,
+    top: arguments.Top = 20,
     heatmap: Annotated[
         str | None, Option(metavar="X,Y", help="The heat map's settings. [default: the first two]")
     ] = None,
@@ -27,6 +27,9 @@ def show(
     from rljax.results.folder import writing
 
     result, target = rljax.load(folder), plots or folder / "plots"
+    if isinstance(result, rljax.Tuning):
+        print(result.table(top), end="\n\n")
+        result = result.confirmation
     varied = [name for name in result.configs.columns[2:] if result.configs[name].nunique() > 1]
     pair = varied[:2] if heatmap is None else [name.strip() for name in heatmap.split(",")]
     if heatmap is not None and len(pair) != 2:
@@ -57,3 +60,9 @@ def print_table(result: Any, metric: str | None, top: int) -> None:
         f"{len(result.columns['steps']):,} runs, {steps:,} steps in {seconds['run']:.1f} s, "
         f"after {seconds['compile'] + seconds['solve']:.1f} s of compiling and solving"
     )
+
+
+def print_saved(out: Path | None) -> None:
+    if out:
+        names = ("runs.csv", "summary.csv", "curves.png", "policies.png", "race.png", "confirmation")
+        print(f"Saved in {printable(out)}: {', '.join(name for name in names if (out / name).exists())}")

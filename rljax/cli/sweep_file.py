@@ -1,16 +1,18 @@
 """A sweep as a TOML file, and search ranges as text."""
 
+import os
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from rljax.base.errors import UsageError, unknown
-from rljax.cli.arguments import value_of
+from rljax.cli.arguments import DEFAULT_STEPS, assignments, value_of
 
 _KINDS: dict[str, Any] = {
     **dict.fromkeys(("env", "agent"), str | list),
     **dict.fromkeys(("steps", "episodes", "points", "mazes", "samples", "search_seed", "eval_episodes"), int | float),
-    **dict.fromkeys(("exact", "regret_curve", "eval_curve", "keep_agents"), bool),
+    **dict.fromkeys(("exact", "regret_curve", "eval_curve", "keep_agents", "keep_state", "stop_early"), bool),
     **dict.fromkeys(("out", "method", "metric"), str),
     **dict.fromkeys(("start", "goal"), str | list | int),
     **dict.fromkeys(("set", "search"), dict),
@@ -22,7 +24,22 @@ _KINDS: dict[str, Any] = {
 }
 
 
-def read_sweep_file(path: Path) -> dict[str, Any]:
+def merged(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """A command's options: those of its `file`, under those that were given. The file may have only these."""
+    file, tables = arguments["file"], {"set": arguments["set_"], "search": arguments["search"]}
+    known = {name: kind for name, kind in _KINDS.items() if name in arguments or name in tables}
+    given = {name: arguments[name] for name in known if name not in tables and arguments[name] is not None}
+    options = {} if file is None else _read(file, known)
+    if given.keys() & {"steps", "episodes"}:
+        options = {name: value for name, value in options.items() if name not in ("steps", "episodes")}
+    options |= given | {name: options.get(name, {}) | assignments(texts, f"--{name}") for name, texts in tables.items()}
+    for name in ("env", "agent"):
+        if not options.get(name):
+            raise UsageError(f"no --{name} is given; see `rljax list` for the names")
+    return options if "episodes" in options else {"steps": DEFAULT_STEPS} | options
+
+
+def _read(path: Path, known: Mapping[str, Any]) -> dict[str, Any]:
     """The command's options, by name. Paths in the file are relative to it."""
     try:
         written = tomllib.loads(path.read_text("utf-8-sig"))
@@ -30,12 +47,12 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
         raise UsageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
     options = {key.replace("-", "_"): value for key, value in written.items()}
     for key, value in options.items():
-        if key not in _KINDS:
-            raise unknown(f"key in {path}:", key, _KINDS)
+        if key not in known:
+            raise unknown(f"key in {path}:", key, known)
         if not isinstance(value, _KINDS[key]):
             raise UsageError(f"{key} in {path} must be {getattr(_KINDS[key], '__name__', _KINDS[key])}, not {value!r}")
     for key in options.keys() & {"env", "agent"}:
-        options[key] = [str(name) for name in _listed(options[key])]
+        options[key] = [_beside(path.parent, str(name)) for name in _listed(options[key])]
     for key in options.keys() & {"set", "search"}:
         options[key] = {name: _listed(values) for name, values in _flat(options[key]).items()}
     if "configs" in options:
@@ -46,12 +63,19 @@ def read_sweep_file(path: Path) -> dict[str, Any]:
 
 
 def searched(axes: dict[str, list[Any]], samples: int = 32, method: str = "sobol", search_seed: int = 0) -> list[Any]:
-    """Configurations drawn from axes that are each a list of choices, or one range such as "log:0.001:1"."""
+    """Configurations drawn from `space_of(axes)`."""
     from rljax import search
 
     methods = {"sobol": search.sobol, "random": search.random}
     if method not in methods:
         raise unknown("search method", method, methods)
+    return methods[method](space_of(axes), samples, search_seed)
+
+
+def space_of(axes: dict[str, list[Any]]) -> dict[str, Any]:
+    """Each axis is a list of choices, or one range such as "log:0.001:1"."""
+    from rljax import search
+
     space: dict[str, Any] = dict(axes)
     for name, values in axes.items():
         if len(values) == 1:
@@ -59,7 +83,18 @@ def searched(axes: dict[str, list[Any]], samples: int = 32, method: str = "sobol
             if scale not in ("linear", "log", "linear-int", "log-int") or len(ends) != 2:
                 raise UsageError(f"cannot read the range of {name}; write linear:LOW:HIGH, log:LOW:HIGH or log-int:1:9")
             space[name] = search.Range(value_of(ends[0]), value_of(ends[1]), "log" in scale, "int" in scale)
-    return methods[method](space, samples, search_seed)
+    return space
+
+
+def _beside(folder: Path, name: str) -> str:
+    """`name`, or the path in `folder` that it stands for: a map's, or that of file.py:Name or FOLDER:RUN."""
+    from rljax import agents, envs
+
+    if name in envs.BUILT_IN or name in agents.BUILT_IN or name.partition(":")[0] in envs.LIBRARIES:
+        return name
+    path, (place, _, part) = os.path.join(folder, name), name.rpartition(":")
+    is_path = place and (place.lower().endswith(".py") or part.isdecimal()) and (folder / place).exists()
+    return path if is_path or os.path.exists(path) else name
 
 
 def _listed(value: Any) -> list[Any]:

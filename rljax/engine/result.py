@@ -27,26 +27,22 @@ class Result(Findings):
                 )
             self.write(folder, (files.ARRAYS, files.RUNS, files.SUMMARY) if changed else ())
 
-    def write(self, folder: files.Folder, changed: Collection[str] = ()) -> None:
+    def write(self, folder: files.Folder, changed: Collection[str] = (), only_arrays: bool = False) -> None:
         """`save`, to a folder that has been claimed."""
+        arrays = self.arrays()
+        writers = files.arrays_writer(arrays) | ({} if only_arrays else self._tables_and_pictures())
+        stored = folder.finish({**self.record, "arrays": sorted(arrays)}, writers, changed)
+        self.record = self.record | {key: stored[key] for key in ("specification", "earlier_versions") if key in stored}
+
+    def _tables_and_pictures(self) -> files.Writers:
         from rljax.plots import curves, leaders, policies  # matplotlib is slow to import
 
-        arrays = self.arrays()
-        writers = {
-            files.ARRAYS: lambda path: np.savez(path, allow_pickle=False, **arrays),
+        writers: files.Writers = {
             files.RUNS: lambda path: write_csv(self.runs, path),
             files.SUMMARY: lambda path: write_csv(self.summary(), path),
             files.CURVES: lambda path: curves(self, path),
         }
-        if leaders.can_draw(self):
-            writers[files.POLICIES] = lambda path: policies(self, path)
-        stored = folder.finish({**self.record, "arrays": sorted(arrays)}, writers, changed)
-        self.record = self.record | {key: stored[key] for key in ("specification", "earlier_versions") if key in stored}
-
-
-def load(path: str | os.PathLike[str]) -> Result:
-    """The result that a sweep or `Result.save` stored in a folder."""
-    return Result(*files.Folder(path).read())
+        return writers | ({files.POLICIES: lambda path: policies(self, path)} if leaders.can_draw(self) else {})
 
 
 def _differing(stored: Mapping[str, np.ndarray], arrays: Mapping[str, np.ndarray]) -> list[str]:

@@ -4,27 +4,23 @@ import contextlib
 import functools
 import os
 import sys
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
-import jax
+import numpy as np
 
-from rljax.base.machine import cores
 from rljax.base.progress import Phase
-from rljax.engine.exact.answers import Answers
-from rljax.engine.execute.fitting import Plan, check_metric, make_plan
+from rljax.engine.execute.fitting import check_metric, make_plan
 from rljax.engine.execute.monitor import Report
-from rljax.engine.execute.rounds import Training
-from rljax.engine.execute.workloads import Workload
+from rljax.engine.execute.phases import Conduct, trained
 from rljax.engine.hosts.agreement import check_same_sweep
-from rljax.engine.hosts.meeting import Hosts, is_lead, together
+from rljax.engine.hosts.meeting import Hosts, together
 from rljax.engine.plan import description
-from rljax.engine.plan.design import Options, make_design
+from rljax.engine.plan.design import Design, Options, make_design
+from rljax.engine.plan.growth import stored_configs
 from rljax.engine.result import Result
 from rljax.engine.storage import migration
-from rljax.engine.storage.checkpoints import Checkpoints
+from rljax.engine.storage.earlier import Earlier
 from rljax.protocol import Agent, Env
 from rljax.results.folder import Folder, is_older
 from rljax.settings import checked, positive
@@ -45,6 +41,7 @@ def sweep(
     eval_episodes: int | None = None,
     eval_curve: bool = False,
     keep_agents: bool = True,
+    keep_state: bool = False,
     metric: str | None = None,
     out: str | os.PathLike[str] | None = None,
     checkpoint_every: float = 60.0,
@@ -63,104 +60,83 @@ def sweep(
         eval_episodes: episodes behind `greedy_return`; by default 16, or none in a finite MDP.
         eval_curve: whether `greedy_return` is tracked over training too. It changes nothing that is learned.
         keep_agents: whether the result holds the trained agents.
+        keep_state: whether it holds all that more steps need, such as replay buffers.
         metric: what ranks the result by default, as in `Result.summary`; it is checked before training.
-        out: a folder for checkpoints, every `checkpoint_every` seconds, and then results. The same call resumes.
+        out: a folder for checkpoints, every `checkpoint_every` seconds, and then results. The same call resumes,
+            and one with more seeds, values, agents, worlds or (with `keep_state`) steps trains only what is missing.
         max_memory: what runs in progress may take, such as "2GiB"; by default, what the devices have free.
         callback: gets a `Report` a few times a second.
     """
+    options = Options(steps, episodes, points, exact, regret_curve, eval_episodes, keep_agents, eval_curve, keep_state)
+    conduct = Conduct(checked("checkpoint_every", checkpoint_every, positive), max_memory, progress, callback)
+    return swept(lambda: make_design(env, agent, vary, configs, seeds, options), metric, out, conduct)
+
+
+def swept(
+    designed: Callable[[], Design],
+    metric: str | None,
+    out: str | os.PathLike[str] | None,
+    conduct: Conduct,
+    earlier: Earlier | None = None,
+    is_leg: bool = False,
+) -> Result:
+    """`sweep`. A leg of a race stores only its arrays, and may carry on from an `earlier` one."""
     with together() as hosts, contextlib.ExitStack() as stack:
-        options = Options(steps, episodes, points, exact, regret_curve, eval_episodes, keep_agents, eval_curve)
-        checkpoint_every = checked("checkpoint_every", checkpoint_every, positive)
-        show, folder = progress and is_lead(), None if out is None else Folder(out)
+        show, folder = conduct.shows, None if out is None else Folder(out)
         with Phase("planning", show=show):
-            design = make_design(env, agent, vary, configs, seeds, options)
+            design = designed()
             specification = functools.cache(functools.partial(description.specification, design))
             if hosts.several:
                 check_same_sweep(hosts, specification(), saves=folder is not None)
-            plan = make_plan(design, max_memory, hosts, saves=folder is not None)
+            plan = make_plan(design, conduct.max_memory, hosts, saves=folder is not None)
             if metric is not None:
                 check_metric(metric, plan)
         with Phase("opening the folder", show=show):
-            stored, arrays = _opened(folder, specification, hosts, stack)
-        if folder and arrays is not None:
-            print(f"{folder.path} holds this sweep's finished results; nothing to train.", file=sys.stderr)
+            stored, arrays, configs = _opened(folder, design, specification, hosts, stack)
+        if folder and arrays is not None and configs is None:
+            if not is_leg:
+                print(f"{folder.path} holds this sweep's finished results; nothing to train.", file=sys.stderr)
             result = Result(stored, arrays, design.agents)
         else:
+            if configs is not None:
+                earlier = Earlier(stored["earlier"], arrays, np.asarray(configs))
             if older := is_older(stored):
-                plan = make_plan(migration.with_shared_noise(design), max_memory, hosts, saves=True)
-            record, arrays = _trained(plan, hosts, folder, checkpoint_every, show, callback)
+                plan = make_plan(migration.with_shared_noise(design), conduct.max_memory, hosts, saves=True)
+            record, arrays = trained(plan, hosts, folder, earlier, conduct)
             if older:
                 record |= {"begun_in_format": stored["begun_in_format"]}
                 arrays = migration.without_additions(arrays, design)
             result = Result(record | {"metric": None if older else metric}, arrays, design.agents, specification)
         if folder:
             with Phase("saving", show=show):
-                hosts.from_lead(lambda: result.write(folder))
+                hosts.from_lead(lambda: result.write(folder, only_arrays=is_leg))
         result.chosen_metric = metric
         return result
 
 
 def _opened(
-    folder: Folder | None, specification: Callable[[], dict[str, Any]], hosts: Hosts, stack: contextlib.ExitStack
-) -> list[Any]:
-    """The folder's record, and its arrays if the sweep has finished. It stays locked until `stack` closes."""
-    if folder is None:
-        return [{}, None]
-    return hosts.from_lead(lambda: stack.enter_context(folder.claimed(specification())))
-
-
-def _trained(
-    plan: Plan,
-    hosts: Hosts,
     folder: Folder | None,
-    checkpoint_every: float,
-    show: bool,
-    callback: Callable[[Report], Any] | None,
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Compile, solve and train. Gives the record and the arrays of the result."""
-    design, workloads = plan.design, plan.workloads
-    with Phase("reading checkpoints", show=show):
-        training = Training(plan, hosts, Checkpoints(folder.checkpoints) if folder else None)
-    pool = ThreadPoolExecutor(cores(), initializer=_same_config())
-    try:
-        _compile(workloads, pool, hosts, show)
-        compiled = time.perf_counter()
-        _solve(workloads, pool, hosts, show)
-        solved = time.perf_counter()
-        training.run(pool, checkpoint_every, show, callback)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the compiler
-    seconds = compiled - plan.began, solved - compiled, time.perf_counter() - solved
-    provenance = description.provenance(design, [workload.group for workload in workloads], *seconds)
-    arrays = training.outputs.arrays | description.moves_of_grids(design)
-    return {"specification": description.outline(design), **provenance, "paths": [w.path for w in workloads]}, arrays
+    design: Design,
+    specification: Callable[[], dict[str, Any]],
+    hosts: Hosts,
+    stack: contextlib.ExitStack,
+) -> list[Any]:
+    """The folder's record; its arrays, if any; and if it grows, `stored_configs`. It is locked until `stack` closes."""
+    if folder is None:
+        return [{}, None, None]
 
+    def growth(record: dict[str, Any]) -> np.ndarray:
+        return stored_configs(record, design, specification())
 
-def _compile(workloads: list[Workload], pool: ThreadPoolExecutor, hosts: Hosts, show: bool) -> None:
-    while workloads:
-        futures = [future for workload in workloads for future in workload.compile(pool)]
-        with Phase("compiling", len(futures), show) as phase:
-            for future in futures:
-                while not wait([future], timeout=1).done:
-                    hosts.check()
-                future.result()
-                phase.advance()
-        workloads = [workload for workload in workloads if workload.refit()]
+    def claim() -> list[Any]:
+        record, arrays = stack.enter_context(folder.claimed(specification(), growth))
+        if "earlier" not in record:
+            return [record, arrays, None]
+        arrays = folder.read()[1]
+        held = f"{len(arrays['column.steps']):,} of these {design.num_runs:,} runs"
+        steps = record["earlier"]["specification"]["steps"]
+        so_far = f" up to step {steps:,}" if steps != design.options.steps else ""
+        print(f"{folder.path} holds {held}{so_far}; training only what is missing.", file=sys.stderr)
+        return [record, arrays, growth(record["earlier"])]
 
-
-def _solve(workloads: list[Workload], pool: ThreadPoolExecutor, hosts: Hosts, show: bool) -> None:
-    answers = Answers(pool)
-    with Phase("solving", sum(len(workload.group.configs) for workload in workloads if workload.exact), show) as phase:
-
-        def solved(count: int) -> None:
-            hosts.check()
-            phase.advance(count)
-
-        for workload in workloads:
-            workload.solve(answers, solved)
-
-
-def _same_config() -> Callable[[], Any]:
-    """JAX's `with` settings hold in one thread only, so each worker takes on the caller's precision."""
-    values = [(setting, setting.value) for setting in (jax.enable_x64, jax.default_matmul_precision)]
-    return lambda: [setting(value).__enter__() for setting, value in values]
+    return hosts.from_lead(claim)

@@ -8,10 +8,10 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from rljax import stats
-from rljax.base.errors import unknown
+from rljax.base.errors import UsageError, unknown
 from rljax.plots.colours import COLOURS, Palette
 from rljax.plots.figures import SMALL_LEGEND, PathLike, literal, panels, saved
-from rljax.results.lines import mean_curve
+from rljax.results.lines import mean_curve, tolerance_band
 from rljax.results.metrics import CURVES
 from rljax.results.summary import Ranking
 from rljax.results.text import cell, names_of
@@ -34,11 +34,13 @@ def curves(
     metric: str | None = None,
     top: int = len(COLOURS),
     pool_envs: bool | None = None,
+    tolerance: float | None = None,
     axes: Axes | None = None,
 ) -> Figure:
     """A panel for each environment: the `top` configurations' mean curves with 95% bands, and the others in grey.
 
-    `curve` is "score" or one of `result.curves`; by default, that of the metric.
+    `curve` is "score" or one of `result.curves`; by default, that of the metric. With `tolerance`, such as 0.9, a
+    band holds that share of single runs, where it otherwise holds their mean.
     """
     ranking = Ranking(result, result.samples(result.has_many_envs if pool_envs is None else pool_envs), metric)
     known, top = ["score"] * bool(result.tallies) + list(result.curves), checked("top", top, count(1))
@@ -46,29 +48,41 @@ def curves(
     curve = curve or next(name for name in (wanted, "score", "return") if name in known)
     if curve not in known:
         raise unknown("curve", curve, known)
+    runs = ranking.found.runs.shape[1]
+    if tolerance is not None and np.isnan(stats.tolerance(np.zeros(runs), tolerance).low):
+        raise UsageError(f"{runs} runs are too few to tell where {tolerance:.0%} lie; use more seeds, or a lower share")
     worlds, palette = ranking.by_world(), Palette(result)
     figure, all_axes = panels(axes, len(worlds), 4.6 + 0.2 * min(top, max(map(len, worlds))))
     for panel, rows in zip(all_axes, worlds, strict=False):
-        _draw(panel, result, curve, ranking, rows[:top], palette)
+        _draw(panel, result, curve, ranking, rows[:top], palette, tolerance)
         _draw_the_rest(panel, result, curve, ranking, rows[top:])
-        _explain(panel, result, curve, ranking, rows)
+        _explain(panel, result, curve, ranking, rows, tolerance)
     if len(all_axes) < len(worlds):
         figure.suptitle(f"The first {len(all_axes)} of {len(worlds):,} environments")
     return saved(figure, path)
 
 
-def _draw(axes: Axes, result: "Findings", curve: str, ranking: Ranking, rows: np.ndarray, palette: Palette) -> None:
+def _draw(
+    axes: Axes,
+    result: "Findings",
+    curve: str,
+    ranking: Ranking,
+    rows: np.ndarray,
+    palette: Palette,
+    tolerance: float | None,
+) -> None:
     found, x, means = ranking.found, result.curve_x, []
     names = names_of(found.labels.drop(columns="env", errors="ignore"), rows)
     for place, (row, name, colour) in enumerate(zip(rows, names, palette.of(found.labels.iloc[rows]), strict=True)):
-        mean, low, high = mean_curve(result, curve, found, row)
+        mean = (band := mean_curve(result, curve, found, row)).estimate
         failed, seen = int(result.columns["diverged"][found.runs[row]].sum()), np.isfinite(mean)
         label = literal(name + f" ({failed} diverged)" * bool(failed) + " (no value)" * (not seen.any()))
         marker = "." if seen.sum() < 15 else ""
         axes.plot(x[seen], mean[seen], marker=marker, color=colour, label=label, zorder=3 - place / len(rows))
-        axes.fill_between(x, low, high, color=colour, alpha=min(0.2, 0.6 / len(rows)), linewidth=0)
+        places, (_, low, high) = tolerance_band(result, curve, found.runs[row], tolerance) if tolerance else (x, band)
+        axes.fill_between(places, low, high, color=colour, alpha=min(0.2, 0.6 / len(rows)), linewidth=0)
         if not failed or not place:
-            means.append(mean)
+            means += [mean, *(np.interp(x, places, edge) for edge in (low, high) if tolerance)]
         if _marks_final_policies(curve, ranking):
             final = stats.estimate(ranking.values[row], "mean")
             axes.scatter(x[-1], final, 40, colour, marker="D", clip_on=False, zorder=4)
@@ -83,14 +97,15 @@ def _draw_the_rest(axes: Axes, result: "Findings", curve: str, ranking: Ranking,
         axes.add_collection(LineCollection(lines, colors="0.8", linewidths=0.6, zorder=0, label=others), autolim=False)
 
 
-def _explain(axes: Axes, result: "Findings", curve: str, ranking: Ranking, rows: np.ndarray) -> None:
+def _explain(
+    axes: Axes, result: "Findings", curve: str, ranking: Ranking, rows: np.ndarray, tolerance: float | None
+) -> None:
     found, end = ranking.found, result.curve_x[-1]
     runs = found.runs.shape[1]
     place = found.labels["env"].iloc[rows[0]] if "env" in found.labels else f"{found.worlds:,} environments"
-    banded = found.units(np.zeros(runs)).size > 1
-    axes.set_title(
-        literal(place + f": mean of {cell(float(runs))} runs" * (runs > 1) + ", with 95% bands" * banded, 70)
-    )
+    bands = ", with 95% bands" * (found.units(np.zeros(runs)).size > 1)
+    bands = f", with bands that hold {tolerance:.0%} of runs" if tolerance else bands
+    axes.set_title(literal(place + f": mean of {cell(float(runs))} runs" * (runs > 1) + bands, 70))
     height = result.score_name(found.runs[rows] // len(result.seeds)) if curve == "score" else _NAMES.get(curve, curve)
     axes.set(xlabel=result.curve_unit, ylabel=literal("score: " * (curve == "score") + height, 45), xlim=(0, end))
     axes.grid(alpha=0.25)

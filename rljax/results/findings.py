@@ -9,23 +9,21 @@ import numpy as np
 import pandas as pd
 
 from rljax import stats
-from rljax.base.errors import UsageError, unknown
+from rljax.base.errors import UsageError
 from rljax.base.trees import section
 from rljax.compiler.keys import run_key
 from rljax.protocol import Agent
 from rljax.results import folder as files
 from rljax.results import summary, trained, windows
-from rljax.results.metrics import SCORES, Metric
+from rljax.results.comparison import Comparison
+from rljax.results.identity import seeds_of
+from rljax.results.metrics import COLUMNS, SCORES, Metric
 from rljax.results.sameness import as_trained
-from rljax.results.samples import Samples, pooled
+from rljax.results.samples import Samples, matching, pooled
 from rljax.results.table import ranked_table
 from rljax.run.budget import window_ends
 from rljax.settings import checked, count
 
-_COLUMNS = (  # noqa: SIM905
-    "steps episodes score mean_return final_return mean_reward final_reward mean_length regret q_error value_error "
-    "greedy_return diverged untrained"
-).split()
 _ALWAYS_SHOWN = ("regret", "q_error", "greedy_return")
 MOST_ENVS_APART = 4
 
@@ -40,16 +38,17 @@ class Findings:
         agents: Sequence[Agent] = (),
         full_specification: Callable[[], dict[str, Any]] | None = None,
     ) -> None:
-        self._record, self._arrays, self._agents, self._full_specification = record, arrays, agents, full_specification
+        self.outline = record
+        """`record`, which may lack the descriptions of the agents and the worlds."""
+        self.stored_arrays, self._agents, self._full_specification = arrays, agents, full_specification
         self._specification = record["specification"]
-        seeds = self._specification["seeds"]
-        self.seeds: np.ndarray = np.arange(seeds) if isinstance(seeds, int) else np.array(seeds)
-        self.columns = section(self._arrays, "column.")
-        self.curves = section(self._arrays, "curve.")
+        self.seeds = seeds_of(self._specification)
+        self.columns = section(self.stored_arrays, "column.")
+        self.curves = section(self.stored_arrays, "curve.")
         """`[runs, points]` arrays by name. NaN where a window has no finished episode."""
-        self.tallies = section(self._arrays, "tally.")
+        self.tallies = section(self.stored_arrays, "tally.")
         """What the score is made from, beside the curves. Formats 1 and 2 have none."""
-        self.moves = section(self._arrays, "moves.")
+        self.moves = section(self.stored_arrays, "moves.")
         """Of the first few grids, whose maps do not show their wind."""
         self._areas: dict[str, np.ndarray] = {}
         self.chosen_metric: str | None = record.get("metric")
@@ -61,8 +60,8 @@ class Findings:
     def record(self) -> dict[str, Any]:
         """What `sweep.json` holds. Describing thousands of worlds takes a while, so it waits until it is wanted."""
         if self._full_specification is None:
-            return self._record
-        return self._record | {"specification": as_trained(self._specification, self._full_specification())}
+            return self.outline
+        return self.outline | {"specification": as_trained(self._specification, self._full_specification())}
 
     @functools.cached_property
     def configs(self) -> pd.DataFrame:
@@ -76,8 +75,10 @@ class Findings:
         columns = dict.fromkeys(_ALWAYS_SHOWN, np.nan) | self.columns
         if self.tallies:
             columns["score"] = windows.value_in(self, "score", windows.tenths(self)[-1]).astype(np.float32)
-        shown = {name: columns[name] for name in _COLUMNS if name in columns}
-        return table.assign(**shown | section(self._arrays, "added.")).astype({"steps": np.int64, "episodes": np.int64})
+        shown = {name: columns[name] for name in COLUMNS if name in columns}
+        return table.assign(**shown | section(self.stored_arrays, "added.")).astype(
+            {"steps": np.int64, "episodes": np.int64}
+        )
 
     @property
     def curve_unit(self) -> str:
@@ -99,7 +100,7 @@ class Findings:
     @property
     def timings(self) -> dict[str, float]:
         """Seconds spent to "compile", to "solve" the MDPs, and to "run" and score; after a resume, since then."""
-        return {name: self._record[f"{name}_seconds"] for name in ("compile", "solve", "run")}
+        return {name: self.outline[f"{name}_seconds"] for name in ("compile", "solve", "run")}
 
     @functools.cached_property
     def has_many_envs(self) -> bool:
@@ -119,7 +120,7 @@ class Findings:
 
     @functools.cached_property
     def parallel_envs(self) -> np.ndarray:
-        return self._by_config(self._record.get("parallel_envs"))
+        return self._by_config(self.outline.get("parallel_envs"))
 
     @property
     def rankable(self) -> list[str]:
@@ -148,7 +149,7 @@ class Findings:
     def samples(self, pool_envs: bool = False) -> Samples:
         """The labels and the run numbers of each configuration, or of each pooled over the environments."""
         runs = np.arange(len(self.columns["steps"])).reshape(len(self.configs), -1)
-        return pooled(self.configs, runs, files.is_older(self._record)) if pool_envs else Samples(self.configs, runs)
+        return pooled(self.configs, runs, files.is_older(self.outline)) if pool_envs else Samples(self.configs, runs)
 
     def summary(self, metric: str | None = None, *, pool_envs: bool = False, confidence: float = 0.95) -> pd.DataFrame:
         """A row for each configuration, best first, with intervals. `pool_envs` treats environments as the samples.
@@ -173,24 +174,28 @@ class Findings:
         confidence: float = 0.95,
     ) -> stats.Interval:
         """The mean of first - second, paired by seed and environment. Each is given as {"agent": ..., setting: ...}."""
-        sides = [self._matching(labels) for labels in (first, second)]
+        sides = [matching(self.configs, labels) for labels in (first, second)]
         worlds = [self.configs["env"][configs].tolist() for configs in sides]
         if worlds[0] != worlds[1] and max(map(len, worlds)) > 1:
             raise UsageError("the two sides were run on different environments; name one with 'env'")
         runs, parsed = self.samples().runs[np.array(sides)].reshape(2, -1), self.parsed(metric or self.metric)
-        found = Samples(self.configs, runs, len(worlds[0]), files.is_older(self._record))
+        found = Samples(self.configs, runs, len(worlds[0]), files.is_older(self.outline))
         values = summary.scores(self, parsed, runs)
         for labels, side in zip((first, second), values, strict=True):
             if np.isnan(side).all():
                 raise UsageError(f"no run of {dict(labels)} has a value of {parsed.text}; choose another metric")
         return stats.interval(found.units(stats.differences(*values)), "mean", confidence)
 
+    def across_worlds(self, metric: str | None = None, bounds: Mapping[str, Any] | None = None) -> Comparison:
+        """The configurations compared by normalised scores. `bounds` has the (worst, best) of each world, by name."""
+        return Comparison(self, metric, bounds)
+
     def key(self, run: int) -> jax.Array:
         """The key with which `rljax.train` repeats a run."""
         config, seed = self._place(run)
-        if files.is_older(self._record):
+        if files.is_older(self.outline):
             raise UsageError("this sweep was begun by an older release; CHANGELOG.md says how to repeat its runs")
-        return run_key(self.seeds[seed], self._record["twins"][self._specification["pairs"][config][0]])
+        return run_key(self.seeds[seed], self.outline["twins"][self._specification["pairs"][config][0]])
 
     def agent(self, run: int, like: Agent | None = None) -> trained.TrainedAgent:
         """The trained agent of one run. After `load`, pass an agent with a class or network of your own as `like`."""
@@ -200,7 +205,7 @@ class Findings:
         env, agent = self._specification["pairs"][config]
         number, members = next((n, members) for n, members in enumerate(self.record["groups"]) if config in members)
         row = members.index(config) * len(self.seeds) + seed
-        stored = {name: array[row] for name, array in section(self._arrays, f"group{number}.agent.").items()}
+        stored = {name: array[row] for name, array in section(self.stored_arrays, f"group{number}.agent.").items()}
         settings = trained.described_agent(
             self.record["specification"]["agents"][agent], self._agents[agent] if self._agents else like
         )
@@ -208,9 +213,9 @@ class Findings:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """What `arrays.npz` holds, with the columns that were added to `runs`."""
-        added = self.runs.drop(columns=[*self.configs, "seed", *_COLUMNS], errors="ignore")
+        added = self.runs.drop(columns=[*self.configs, "seed", *COLUMNS], errors="ignore")
         columns = {f"added.{name}": added[name].reindex(range(len(self.columns["steps"]))).to_numpy() for name in added}
-        return self._arrays | {
+        return self.stored_arrays | {
             name: each.astype(str) if each.dtype == object else each for name, each in columns.items()
         }
 
@@ -222,16 +227,6 @@ class Findings:
         if not by_agent:
             return np.ones(len(self.configs), int)
         return np.array(by_agent)[np.array(self._specification["pairs"])[:, 1]]
-
-    def _matching(self, labels: Mapping[str, Any]) -> np.ndarray:
-        matches = np.ones(len(self.configs), bool)
-        for name, value in labels.items():
-            if name not in self.configs:
-                raise unknown("label", name, self.configs.columns)
-            matches &= (self.configs[name].isna() if value is None else self.configs[name] == value).to_numpy()
-        if not matches.any() or self.configs["env"][matches].duplicated().any():
-            raise UsageError(f"{dict(labels)} matches {matches.sum()} configurations; it must pick out one")
-        return np.flatnonzero(matches)
 
 
 def label_runs(configs: pd.DataFrame, seeds: np.ndarray, runs: np.ndarray) -> pd.DataFrame:

@@ -29,9 +29,16 @@ RECORD, ARRAYS, RUNS, SUMMARY, CURVES, POLICIES, CHECKPOINTS = _OUR_NAMES = (
     "policies.png",
     "checkpoints",
 )
-_CHECKPOINT = re.compile(r"\d{6,}-(un)?finished-[0-9a-f]{8}(-host.*)?")
+_EARLIER_ARRAYS = ".earlier-arrays.npz"  # those of a sweep that is growing, while the new ones take their place
+_CHECKPOINT = re.compile(r"\d{6,}-(un)?finished-[0-9a-f]{8}(-host.*)?|leg-\d+")
 SCRATCH = re.compile(r"partial(-host\d+|-old)?")
-Writers = Mapping[str, Callable[[Path], Any]]
+Writers = dict[str, Callable[[Path], Any]]
+Growth = Callable[[dict[str, Any]], Any]
+"""Raises `NotTheSame` unless the sweep at hand has all that a finished one has, given its record."""
+
+
+class NotTheSame(Exception):
+    """What differs between a stored sweep and another, with the mend."""
 
 
 class Folder:
@@ -42,16 +49,27 @@ class Folder:
         self.checkpoints = self.path / CHECKPOINTS
 
     @contextlib.contextmanager
-    def claimed(self, specification: dict[str, Any]) -> Iterator[list[Any]]:
-        """Lock the folder for one sweep. Gives its record, and the arrays if the sweep has finished."""
-        record = self._check_owner(specification)  # before the lock too, so that a refusal leaves no trace
+    def claimed(self, specification: dict[str, Any], growth: Growth | None = None) -> Iterator[list[Any]]:
+        """Lock the folder for one sweep. Gives its record, and the arrays if the sweep has finished.
+
+        The record of a sweep that grows has that of the `earlier` one, whose files stay until it has finished.
+        """
+        self._check_owner(specification, growth)  # before the lock too, so that a refusal leaves no trace
         with contextlib.ExitStack() as stack:
             with writing(self.path):
-                self._lock(stack, only_to_read=bool(record and record["finished"]))
-                record = self._check_owner(specification)
+                self._lock(stack, only_to_read=(self.path / RECORD).exists() and self._record()["finished"])
+                record = self._check_owner(specification, growth)
+                if record and record["finished"] and not self._record()["finished"]:
+                    self._give_up_growing(self._record())
+                if record and record["finished"] and difference(record["specification"], specification):
+                    self._check_files(record)
+                    (self.path / _EARLIER_ARRAYS).unlink(missing_ok=True)
+                    record = record | {"earlier": record, "finished": False}
                 if record is None or not record["finished"]:
                     record = self._begin(record, specification)
-            yield self._read_checked(record) if record["finished"] else [record, None]
+            if record["finished"]:
+                self._check_files(record)
+            yield self.read() if record["finished"] else [record, None]
 
     def finish(self, record: dict[str, Any], writers: Writers, changed: Collection[str] = ()) -> dict[str, Any]:
         """Write the files, then the record that vouches for them, and give that record.
@@ -63,6 +81,7 @@ class Folder:
             kept = {key: stored[key] for key in ("specification", "earlier_versions") if key in stored}
             with writing(self.path):
                 self._store(stored, record | kept, writers)
+            (self.path / _EARLIER_ARRAYS).unlink(missing_ok=True)
             self._remove_checkpoints(_CHECKPOINT, SCRATCH)
             return self._record()
         missing = [name for name in stored["files"] if not (self.path / name).exists()]
@@ -72,16 +91,22 @@ class Folder:
         self._remove_checkpoints(_CHECKPOINT)  # those that a crash left
         return stored
 
+    @property
+    def is_growing(self) -> bool:
+        return "earlier" in self._record()
+
     def read(self) -> list[Any]:
-        """The record and the arrays of a finished sweep."""
+        """The record and the arrays of a finished sweep; or while it grows, those that it had."""
         if not os.path.exists(self.path / RECORD):
             raise UsageError(f"{self.path} holds no sweep (it has no {RECORD}); check the path")
-        record = self._record()
+        record, name = self._record(), ARRAYS
+        if "earlier" in record:
+            record, name = record["earlier"], _EARLIER_ARRAYS if (self.path / _EARLIER_ARRAYS).exists() else ARRAYS
         if not record["finished"]:
             raise UsageError(f"the sweep in {self.path} has not finished; run its command again to carry on")
         try:
-            with np.load(self.path / ARRAYS) as stored:  # the archive checks each array's CRC
-                arrays = {name: stored[name] for name in record["arrays"]}
+            with np.load(self.path / name) as stored:  # the archive checks each array's CRC
+                arrays = {key: stored[key] for key in record["arrays"]}
         except (OSError, ValueError, KeyError, EOFError, NotImplementedError, zipfile.BadZipFile):
             raise UsageError(
                 f"{self.path / ARRAYS} is damaged or missing; restore it, or sweep into a new folder"
@@ -106,14 +131,13 @@ class Folder:
         record: dict[str, Any] = {"specification": specification, "versions": versions()}
         if old and (taken := [name for name in _OUR_NAMES[1:-1] if self._is_foreign(name, old)]):
             raise UsageError(f"{self.path / taken[0]} is not from this sweep, which needs that name; move it away")
-        if old and self._checkpoints_like(_CHECKPOINT):
+        if old and ("earlier" in old or self._checkpoints_like(_CHECKPOINT)):
             if is_older(old):
                 record["begun_in_format"] = old.get("begun_in_format", old["format_version"])
             earlier = [*old.get("earlier_versions", ()), old.get("versions", {"jax": "not recorded"})]
             if earlier := [each for i, each in enumerate(earlier) if each not in (versions(), *earlier[:i])]:
                 record["earlier_versions"] = earlier
-        if old and "files" in old:
-            record["files"] = old["files"]
+        record |= {key: old[key] for key in ("files", "earlier") if old and key in old}
         if old != {"format_version": FORMAT_VERSION, **record, "finished": False}:
             self._write_record(record, finished=False)
         return self._record()
@@ -131,10 +155,23 @@ class Folder:
             hashes = {name: _hash(partial) for name, partial in partials.items() if name != ARRAYS}
             if not stored["finished"]:
                 self._write_record(stored | {"files": list(partials)}, finished=False)
+            if "earlier" in stored:
+                for name in stored["earlier"]["files"].keys() - writers.keys():  # a picture that no longer applies
+                    (self.path / name).unlink(missing_ok=True)
+                if not (self.path / _EARLIER_ARRAYS).exists():
+                    (self.path / ARRAYS).rename(self.path / _EARLIER_ARRAYS)
         self._write_record(record | {"files": (stored["files"] if stored["finished"] else {}) | hashes}, finished=True)
 
+    def _give_up_growing(self, record: dict[str, Any]) -> None:
+        if isinstance(record["files"], list):  # they were being replaced, and are written again
+            for name in set(record["files"]) - {ARRAYS}:
+                (self.path / name).unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            (self.path / _EARLIER_ARRAYS).replace(self.path / ARRAYS)
+        self._write_record(record["earlier"], finished=True)
+
     def _is_foreign(self, name: str, record: dict[str, Any]) -> bool:
-        ours = name in record.get("files", ()) or (name == ARRAYS and record["finished"])
+        ours = name in record.get("files", ()) or (name == ARRAYS and (record["finished"] or "earlier" in record))
         return not ours and os.path.lexists(self.path / name)
 
     def _checkpoints_like(self, *patterns: re.Pattern[str]) -> list[Path]:
@@ -148,20 +185,34 @@ class Folder:
             with contextlib.suppress(OSError):  # it holds something of the user's
                 self.checkpoints.rmdir()
 
-    def _read_checked(self, record: dict[str, Any]) -> list[Any]:
+    def _check_files(self, record: dict[str, Any]) -> None:
         for name, expected in record["files"].items():
             if (self.path / name).exists() and _hash(self.path / name) != expected:
                 raise UsageError(f"{self.path / name} is damaged or was edited; move it away, and it is written again")
-        return self.read()
 
-    def _check_owner(self, specification: dict[str, Any]) -> dict[str, Any] | None:
+    def _check_owner(self, specification: dict[str, Any], growth: Growth | None) -> dict[str, Any] | None:
+        """The record to carry on from."""
         if not os.path.exists(self.path / RECORD):
             if taken := [name for name in _OUR_NAMES if os.path.lexists(self.path / name)]:
                 raise UsageError(f"{self.path} already holds other results ({taken[0]}); use another folder")
             return None
         record = self._record()
-        if found := difference(record["specification"], specification):
-            raise UsageError(f"{self.path} holds a different sweep: {found}")
+        found = difference(record["specification"], specification)
+        if found and "earlier" in record:
+            if self._checkpoints_like(_CHECKPOINT):
+                raise UsageError(
+                    f"the sweep in {self.path} is growing into another than this one; run that command again to finish "
+                    f"it, or delete {self.checkpoints} to give that up"
+                )
+            record = record["earlier"]
+            found = difference(record["specification"], specification)
+        try:
+            if found and not (growth and record["finished"]):
+                raise NotTheSame(found + " (or finish it first, to add to it)" * bool(growth))
+            if found and growth:
+                growth(record)
+        except NotTheSame as reason:
+            raise UsageError(f"{self.path} holds a different sweep: {reason}") from None
         if is_taken_on_trust(record["specification"], specification):
             note = "was made by rljax 0.2.0 or earlier, which did not record your own code; it is taken to be unchanged"
             print(f"{self.path} {note}.", file=sys.stderr)
@@ -198,6 +249,10 @@ class Folder:
             partial.replace(self.path / name)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def arrays_writer(arrays: Mapping[str, Any]) -> Writers:
+    return {ARRAYS: lambda path: np.savez(path, allow_pickle=False, **arrays)}
 
 
 def is_older(record: Mapping[str, Any]) -> bool:

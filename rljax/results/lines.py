@@ -35,6 +35,17 @@ def mean_curve(result: "Findings", curve: str, found: Samples, row: int, band: b
     return stats.Interval(*(np.where(known, line, np.nan) for line in lines))
 
 
+def tolerance_band(result: "Findings", curve: str, runs: np.ndarray, share: float) -> tuple[np.ndarray, stats.Interval]:
+    """The middle of each tenth of training, and there the `stats.tolerance` of the runs that have a value."""
+    places, bands = [], []
+    for tenth in windows.tenths(result):
+        parts, weights = windows.shares(result, curve, runs, tenth)
+        values = parts.sum(axis=1)[weights.any(axis=1)]
+        places.append(result.curve_x[tenth].mean())
+        bands.append(stats.tolerance(values if len(values) else [np.nan], share))
+    return np.array(places), stats.Interval(*np.transpose(bands))
+
+
 def _stretches(evidence: np.ndarray) -> np.ndarray:
     """The first windows of the shortest stretches that each hold `evidence` of 1."""
     firsts, held = [0], 0.0

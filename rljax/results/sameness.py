@@ -1,7 +1,7 @@
 """Whether two specifications describe the same sweep, though other releases and other processes made them."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 Json = Mapping[str, Any]
@@ -29,12 +29,21 @@ def as_trained(outline: Json, specification: Json) -> dict[str, Any]:
     return {**specification, **outline, "code": now if unchanged else then}
 
 
-def _differences(stored: Json, given: Json) -> Iterator[str]:
+def differing_option(stored: Json, given: Json, apart_from: Collection[str] = ()) -> str | None:
+    """The first difference but for the agents and the worlds. An option that one lacks is off there."""
     for name in {**given, **stored}:
-        old, new = stored.get(name), given.get(name)
-        grown = (name not in stored and new is False) or (name not in given and old is False)
-        if name not in (*_SIDES, "code") and not grown and not _equal(old, new):
-            yield f"{_changed(name, old, new)}; use another folder"
+        old, new = (
+            each.get(name, False if isinstance(stored.get(name, given.get(name)), bool) else None)
+            for each in (stored, given)
+        )
+        if name not in (*_SIDES, "code", *apart_from) and not _equal(old, new):
+            return _changed(name, old, new)
+    return None
+
+
+def _differences(stored: Json, given: Json) -> Iterator[str]:
+    if found := differing_option(stored, given):
+        yield f"{found}; use another folder"
     for side, noun in _SIDES.items():
         codes = [each.get("code", _NO_CODE) for each in (stored, given)]
         entries = [{variant: entry for entry in code[side] for variant in entry["variants"]} for code in codes]

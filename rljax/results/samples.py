@@ -1,12 +1,13 @@
 """Which runs make up each row of a summary, and which of their results are independent of each other."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from rljax import stats
-from rljax.base.errors import UsageError
+from rljax.base.errors import UsageError, unknown
 
 
 class Samples(NamedTuple):
@@ -36,3 +37,15 @@ def pooled(configs: pd.DataFrame, runs: np.ndarray, shared_noise: bool) -> Sampl
     members = np.argsort(pools, kind="stable").reshape(pools.max() + 1, -1)
     labels = labels.iloc[members[:, 0]].reset_index(drop=True)
     return Samples(labels, runs[members].reshape(len(members), -1), members.shape[1], shared_noise)
+
+
+def matching(configs: pd.DataFrame, labels: Mapping[str, Any]) -> np.ndarray:
+    """The row that has these labels; or one in each world, where there are several."""
+    matches = np.ones(len(configs), bool)
+    for name, value in labels.items():
+        if name not in configs:
+            raise unknown("label", name, configs.columns)
+        matches &= (configs[name].isna() if value is None else configs[name] == value).to_numpy()
+    if not 0 < matches.sum() == (configs["env"][matches].nunique() if "env" in configs else 1):
+        raise UsageError(f"{dict(labels)} matches {matches.sum()} configurations; it must pick out one")
+    return np.flatnonzero(matches)

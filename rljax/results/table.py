@@ -39,7 +39,7 @@ def ranked_table(result: "Findings", metric: str | None, top: int, pool_envs: bo
         lines += _section(result, ranking, summary.loc[rows], top, key)
     if len(tasks) > _MOST_TABLES:
         lines += [f"... and {len(tasks) - _MOST_TABLES:,} more tables; the summary has them all", ""]
-    return "\n".join([*lines, *(_wrapped(f"{name}: {meaning}.", "  ") for name, meaning in key.items())])
+    return "\n".join([*lines, *(wrapped(f"{name}: {meaning}.", "  ") for name, meaning in key.items())])
 
 
 def _section(result: "Findings", ranking: Ranking, rows: pd.DataFrame, top: int, key: dict[str, str]) -> list[str]:
@@ -50,7 +50,7 @@ def _section(result: "Findings", ranking: Ranking, rows: pd.DataFrame, top: int,
     columns = {name: list(map(label, shown[name])) for name in result.configs.columns[1:] if rows[name].notna().any()}
     columns[printable(metric.text)] = list(map(cell, shown["mean"]))
     if rows["mean_low"].notna().any():
-        columns["95% interval"] = [_span(*ends) for ends in shown[["mean_low", "mean_high"]].to_numpy()]
+        columns["95% interval"] = [span(*ends) for ends in shown[["mean_low", "mean_high"]].to_numpy()]
         if len(rows) > 1:
             columns = {"": ["*" if tied else "" for tied in shown["tied_with_best"]], **columns}
             key["*"] = "the best, and any row that these runs cannot tell from it"
@@ -73,7 +73,7 @@ def _section(result: "Findings", ranking: Ranking, rows: pd.DataFrame, top: int,
     for name, meaning in _COUNTS.items():
         if name in rows and rows[name].any() and (name != "no_episode" or rows[name].lt(rows["runs"]).any()):
             columns[name], key[name] = list(map(str, shown[name])), meaning
-    lines = [_heading(result, ranking, rows, config), _drawn(columns)]
+    lines = [_heading(result, ranking, rows, config), drawn(columns)]
     if len(rows) > top:
         lines.append(f"... and {len(rows) - top:,} more, with {rows['diverged'].iloc[top:].sum():,} runs diverged")
     notes = [_other_tasks(rows)]
@@ -82,7 +82,7 @@ def _section(result: "Findings", ranking: Ranking, rows: pd.DataFrame, top: int,
             _too_few_episodes(result, found.runs[rows.index[0]]),
             _cost_of_exploring(result, rows) if exact else "",
         ]
-    return [*lines, *(f"\n{_wrapped(note)}" for note in notes if note), ""]
+    return [*lines, *(f"\n{wrapped(note)}" for note in notes if note), ""]
 
 
 def _heading(result: "Findings", ranking: Ranking, rows: pd.DataFrame, config: int) -> str:
@@ -96,7 +96,7 @@ def _heading(result: "Findings", ranking: Ranking, rows: pd.DataFrame, config: i
     how = f"Mean of {runs:,} runs a row" if runs > 1 else "One run a row, so luck may decide the order"
     if found.shared_noise and found.worlds > 1:
         how += ", with no interval, as this older sweep's worlds shared their random numbers"
-    return f"{_wrapped(what + '.')}\n{how}; best first, and {'higher' if metric.sign > 0 else 'lower'} is better."
+    return f"{wrapped(what + '.')}\n{how}; best first, and {'higher' if metric.sign > 0 else 'lower'} is better."
 
 
 def _varied_in_world(rows: pd.DataFrame) -> list[str]:
@@ -135,7 +135,7 @@ def _cost_of_exploring(result: "Findings", rows: pd.DataFrame) -> str:
     )
 
 
-def _drawn(columns: dict[str, list[str]]) -> str:
+def drawn(columns: dict[str, list[str]]) -> str:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for name in columns:
         table.add_column(Text(name), justify="left" if name == "agent" else "right", no_wrap=True)
@@ -146,7 +146,7 @@ def _drawn(columns: dict[str, list[str]]) -> str:
     return text.getvalue().rstrip()
 
 
-def _span(low: float, high: float) -> str:
+def span(low: float, high: float) -> str:
     return "" if np.isnan(low) else "no spread" if low == high else f"{cell(low)} to {cell(high)}"
 
 
@@ -154,5 +154,5 @@ def _percentage(share: float) -> str:
     return "" if np.isnan(share) else "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
-def _wrapped(text: str, indent: str = "") -> str:
+def wrapped(text: str, indent: str = "") -> str:
     return textwrap.fill(text, _PROSE_WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)

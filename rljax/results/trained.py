@@ -37,6 +37,10 @@ class TrainedAgent:
 
     __call__ = act
 
+    def as_start(self) -> Agent:
+        """Its agent, set to begin each run with what this one has learned. `sweep` takes a trained agent as this."""
+        return self.agent.replace(head_start=named_arrays(self.state))
+
     def reset(self) -> None:
         """Have a recurrent agent forget, as it must at the start of each episode."""
         self._carries = None

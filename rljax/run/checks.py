@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rljax.base.errors import UsageError
-from rljax.base.trees import is_key, named_arrays
+from rljax.base.trees import from_named_arrays, is_key, named_arrays
 from rljax.protocol import Agent, Env, Spec, Weighted
 from rljax.spaces import MASK, Box, map_boxes, mask_of, zeros
 from rljax.tables import entry
@@ -180,3 +180,18 @@ def _check_alike(what: str, new: Any, origin: str, old: Any) -> None:
         if jnp.shape(first) != jnp.shape(second):
             shapes = f"{jnp.shape(first)}, but {origin} gave {jnp.shape(second)}"
             raise UsageError(f"{f'{name} in ' * bool(name)}{what} has shape {shapes}; give both the same shape")
+
+
+def head_start_of(agent: Agent, kept: Any) -> Any:
+    """`agent.head_start` in the form of what it has `kept`."""
+    given, wanted = named_arrays(agent.head_start), jax.eval_shape(named_arrays, kept)
+    for name in sorted({*given, *wanted}):
+        had, needed = (
+            f"has shape {jnp.shape(each[name])}" if name in each else "is absent" for each in (given, wanted)
+        )
+        if had != needed:
+            raise UsageError(
+                f"{title(agent)} cannot start from that agent, whose {name} {had}, while here it {needed}; "
+                "use the same network, in a world of the same size"
+            )
+    return from_named_arrays(kept, {name: jnp.asarray(given[name], like.dtype) for name, like in wanted.items()})

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from rljax.base.transition import Transition
-from rljax.base.trees import select, strongly_typed
+from rljax.base.trees import named_arrays, select, strongly_typed
 from rljax.batching import in_any_run, when
 from rljax.compiler import keys
 from rljax.compiler.xla.hints import computed_once
@@ -75,7 +75,11 @@ def start(key: jax.Array, env: Env, agent: Agent, budget: Budget, probe: Probe =
 
 
 def first_state(key: jax.Array, env: Env, agent: Agent) -> Any:
-    return strongly_typed(agent.init(jax.random.fold_in(key, 1), env.spec))
+    state = strongly_typed(agent.init(jax.random.fold_in(key, 1), env.spec))
+    if agent.head_start is None:
+        return state
+    learned = checks.head_start_of(agent, jax.eval_shape(agent.kept, state))
+    return learned if named_arrays(learned).keys() == named_arrays(state).keys() else agent.resumed(state, learned)
 
 
 def _first_carry(env: Env, agent: Agent) -> Any:
@@ -112,11 +116,20 @@ def advance(
 
 def _tick(env: Env, agent: Agent, stream: keys.Stream, now: _Moving, tick: jax.Array) -> tuple[_Moving, Sums, Sums]:
     """One step in each of the run's environments, then one update. Also gives what each of them adds to the totals."""
+    episode, t, highest, seen = experience(env, agent, stream, now.agent, now.episode, tick)
+    state, reported = learned_from(t, agent, stream, now.agent, tick)
+    return _Moving(state, episode, now.highest.beside(highest)), seen, reported_sums(reported)
+
+
+def experience(
+    env: Env, agent: Agent, stream: keys.Stream, state: Any, episodes: Episode, tick: jax.Array
+) -> tuple[Episode, Transition, Highest, Sums]:
+    """One step in each of the run's environments."""
     step, agent = tick * (agent.parallel_envs or 1), jax.tree.map(_single_precision, agent)
 
     def interact(lane: Any, episode: Episode) -> tuple[Episode, Transition, Highest, Sums]:
         key = keys.key_at(stream, tick, lane + _ACT)
-        decided = keys.given_to(agent.decide, key, now.agent, episode.carry, episode.obs, step)
+        decided = keys.given_to(agent.decide, key, state, episode.carry, episode.obs, step)
         chosen, carry, extras = checks.decision_of(agent, decided, episode.carry)
         action = computed_once(checks.action_of(agent, env.spec, chosen))
         after, reward, terminated, noted = episode.step(env, keys.key_at(stream, tick, lane + _STEP), action)
@@ -143,10 +156,15 @@ def _tick(env: Env, agent: Agent, stream: keys.Stream, now: _Moving, tick: jax.A
         }
         return following, t, highest, seen
 
-    episode, t, highest, seen = _each_env(agent, interact, now.episode)
-    updated = keys.given_to(agent.update, keys.key_at(stream, tick, _UPDATE), now.agent, t, step)
-    state, reported = checks.update_of(agent, updated, now.agent)
-    return _Moving(state, episode, now.highest.beside(highest)), seen, reported_sums(reported)
+    return _each_env(agent, interact, episodes)
+
+
+def learned_from(t: Transition, agent: Agent, stream: keys.Stream, state: Any, tick: jax.Array) -> tuple[Any, Any]:
+    """The agent's state after its update, and what that reported."""
+    step, agent = tick * (agent.parallel_envs or 1), jax.tree.map(_single_precision, agent)
+    return checks.update_of(
+        agent, keys.given_to(agent.update, keys.key_at(stream, tick, _UPDATE), state, t, step), state
+    )
 
 
 def _segment_by_steps(

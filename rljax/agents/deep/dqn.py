@@ -120,6 +120,9 @@ class DQN(Deep):
     def learned(self, state: DQNState) -> DQNState:
         return DQNState(state.params, state.spec)
 
+    def resumed(self, state: DQNState, learned: DQNState) -> DQNState:
+        return state.replace(params=learned.params, target_params=learned.params)
+
     def act(self, key: jax.Array, state: DQNState, obs: Any, step: jax.Array) -> jax.Array:
         usual = (0.0, 0.0) if self.noisy and self.epsilon_end is None else (1.0, 0.1)
         epsilon = schedules.ramp_or(step, self.epsilon, self.epsilon_end, self.epsilon_steps, usual)

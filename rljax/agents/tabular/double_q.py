@@ -29,6 +29,9 @@ class DoubleQ(TabularControl):
     def init(self, key: jax.Array, spec: Spec) -> TwoTables:
         return TwoTables(jnp.stack([action_table(spec, self.initial_value)] * 2, axis=1))
 
+    def resumed(self, state: TwoTables, learned: Any) -> TwoTables:
+        return TwoTables(jnp.stack([learned.q] * 2, axis=1))
+
     def act(self, key: jax.Array, state: TwoTables, obs: jax.Array, step: jax.Array) -> jax.Array:
         return self.explore(key, _mean(read(state.pair, obs)), step)
 

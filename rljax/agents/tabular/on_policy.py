@@ -43,6 +43,9 @@ class OnPolicy(TabularControl):
     def init(self, key: jax.Array, spec: Spec) -> OnPolicyState:
         return OnPolicyState(self.remember(action_table(spec, self.initial_value)), jnp.int32(UNDECIDED))
 
+    def resumed(self, state: OnPolicyState, learned: Any) -> OnPolicyState:
+        return state.replace(memory=self.remember(learned.q))
+
     def act(self, key: jax.Array, state: OnPolicyState, obs: jax.Array, step: jax.Array) -> jax.Array:
         def first_action(_: jax.Array) -> jax.Array:
             return self.explore(key, self.recall(state.memory, obs), step)

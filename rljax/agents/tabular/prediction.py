@@ -67,6 +67,9 @@ class Prediction(Tabular):
     def learned(self, state: Estimate) -> Estimate:
         return Estimate(state.v, state.policy)
 
+    def resumed(self, state: Estimate, learned: Estimate) -> Estimate:
+        return state.replace(memory=self.remember(learned.v))
+
     def _weights(self, spec: Spec) -> jax.Array:
         if self.policy is None:
             return jnp.ones(spec.num_actions) if spec.legal is None else jnp.asarray(spec.legal)

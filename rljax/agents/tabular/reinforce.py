@@ -36,6 +36,9 @@ class Reinforce(SoftmaxPolicy):
         tables = EpisodicTable.of(action_table(spec, 0.0)), EpisodicTable.of(self.initial_v(spec))
         return ReinforceState(*tables, jnp.float32(1))
 
+    def resumed(self, state: ReinforceState, learned: Any) -> ReinforceState:
+        return state._replace(policy=EpisodicTable.of(learned.preferences), baseline=EpisodicTable.of(learned.v))
+
     def act(self, key: jax.Array, state: ReinforceState, obs: jax.Array, step: jax.Array) -> jax.Array:
         return policies.softmax(key, state.policy.row(obs))
 

@@ -53,7 +53,8 @@ class Block:
         if np.asarray(more).any():
             workload.segments = max(1, int(segments * min(30, _CALL_SECONDS / (time.perf_counter() - began))))
             return
-        outputs = self._of_real_runs(workload.call("measure", self._inputs, self._state))
+        kept = {f"state.{name}": array for name, array in self._state.items() if workload.keeps_state}
+        outputs = self._of_real_runs(workload.call("measure", self._inputs, self._state) | kept)
         with contextlib.suppress(Stopped):
             self.outputs = Piece(workload.group.number, self.rows, workload.finished(self.rows, outputs, scored))
 

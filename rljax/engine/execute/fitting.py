@@ -32,7 +32,7 @@ class Plan(NamedTuple):
 
 def make_plan(design: Design, max_memory: int | str | None, hosts: Hosts, saves: bool) -> Plan:
     began = time.perf_counter()
-    workloads = [Workload(group, design.options) for group in make_groups(design)]
+    workloads = [Workload(group, design.options, design.occasion) for group in make_groups(design)]
     kept = sum(workload.group.num_runs * (workload.kept_bytes + _TABLE_BYTES) for workload in workloads)
     sharers = hosts.from_all(socket.gethostname()).count(socket.gethostname())
     if kept > (free := machine.host_memory(sharers)):

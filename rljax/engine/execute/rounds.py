@@ -20,27 +20,38 @@ from rljax.engine.execute.workloads import Workload
 from rljax.engine.hosts.meeting import Hosts, is_lead, share_of
 from rljax.engine.storage import migration
 from rljax.engine.storage.checkpoints import FINISHED, UNFINISHED, Checkpoints
+from rljax.engine.storage.earlier import Earlier
 from rljax.engine.storage.keeper import Keeper
 from rljax.engine.storage.outputs import Outputs
 from rljax.engine.storage.pieces import Piece
 from rljax.engine.storage.saving import Saver
+from rljax.run.budget import StepBudget
 
 
 class Training:
-    """Making one checks the checkpoints, if there are any."""
+    """Making one checks the checkpoints, if there are any. `earlier` has runs that need not start from nothing."""
 
-    def __init__(self, plan: Plan, hosts: Hosts, checkpoints: Checkpoints | None) -> None:
+    def __init__(self, plan: Plan, hosts: Hosts, checkpoints: Checkpoints | None, earlier: Earlier | None) -> None:
         self._plan, self._hosts, self._saves = plan, hosts, checkpoints is not None
         self.outputs = Outputs([workload.group for workload in plan.workloads])
         self._unsaved: dict[int, list[np.ndarray]] = defaultdict(list)
+        self._shorter = earlier if earlier and earlier.steps != plan.design.options.steps else None
+        if earlier and not self._shorter:
+            for piece in (piece for workload in plan.workloads for piece in earlier.outputs(workload.group)):
+                self.outputs.add(piece)
+        inherited = sum(int(flags.sum()) for flags in self.outputs.finished)
         hosts.serve(lambda: Keeper(self.outputs, checkpoints))
         self._standings = [hosts.ask(Keeper.standing, workload.group.number) for workload in plan.workloads]
         hosts.from_all(None)  # all have the same picture before any changes it
         finished = sum(int(flags.sum()) for flags, _ in self._standings)
         begun = sum(int((ticks >= 0).sum()) for _, ticks in self._standings)
-        if finished + begun and is_lead():
+        if finished + begun > inherited and is_lead():
             runs = f"{finished:,} of {plan.design.num_runs:,} runs finished, {begun:,} under way"
             print(f"Resuming from the last checkpoint: {runs}.", file=sys.stderr, flush=True)
+
+    def waiting(self, workload: Workload) -> int:
+        """How many of its runs this process has to train."""
+        return len(_unfinished_share(self._standings[workload.group.number][0]))
 
     def run(self, pool: Executor, seconds: float, show: bool, callback: Callable[[Report], Any] | None) -> None:
         """Train every unfinished run, in rounds of `seconds`. Then every host has all the outputs."""
@@ -94,8 +105,20 @@ class Training:
         for workload, (finished, ticks) in zip(self._plan.workloads, self._standings, strict=True):
             rows = _unfinished_share(finished)
             resumed += resumed_blocks(workload, rows[ticks[rows] >= 0], ticks, self._saved_state)
-            fresh += fresh_blocks(workload, rows[ticks[rows] < 0])
+            rows, group = rows[ticks[rows] < 0], workload.group
+            if self._shorter:
+                is_kept = self._shorter.runs(group.configs, group.seeds)[rows] >= 0
+                ends = np.full(group.num_runs, self._shorter.last_tick(group.agents[0].parallel_envs or 1), np.int32)
+                fresh += resumed_blocks(workload, rows[is_kept], ends, self._kept_state)
+                rows = rows[~is_kept]
+            fresh += fresh_blocks(workload, rows)
         return resumed + fresh
+
+    def _kept_state(self, workload: Workload, rows: np.ndarray) -> Iterator[Piece]:
+        group = workload.group
+        assert self._shorter is not None and isinstance(group.budget, StepBudget)
+        lanes = group.agents[0].parallel_envs or 1
+        return self._shorter.states(group, rows, lanes, group.budget.edges, workload.state_shapes)
 
     def _saved_state(self, workload: Workload, rows: np.ndarray) -> Iterator[Piece]:
         group = workload.group.number

@@ -36,7 +36,7 @@ class Stages:
     eval_curve: bool
     keep_agents: bool
     occasion: object = None
-    """Set afresh for a user's own code, which may read a global that has changed since it was last traced."""
+    """The design's, where there is code of the user's."""
 
     def start(self, inputs: Inputs, budget: Budget) -> Arrays:
         return named_arrays(self._new_run(inputs, budget))

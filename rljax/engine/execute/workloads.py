@@ -32,9 +32,9 @@ _TRIAL_RUNS = 33
 class Workload:
     """Making one only traces. `solve`, then `compile`, do the slow work."""
 
-    def __init__(self, group: Group, options: Options) -> None:
+    def __init__(self, group: Group, options: Options, occasion: object = None, kind: type[Stages] = Stages) -> None:
         env, agent = group.envs[0], group.agents[0]
-        self.group = group
+        self.group, self.keeps_state = group, options.keep_state
         # The tables cannot score a policy that remembers.
         finite = group.finite and not jax.tree.leaves(jax.eval_shape(lambda: agent.initial_carry(env.spec)))
         self.exact = options.exact and finite
@@ -52,13 +52,13 @@ class Workload:
         if options.eval_curve and not evaluations:
             raise UsageError("an evaluation curve needs eval_episodes above 0")
         is_ours = is_built_in(env) and is_built_in(agent) and not _has_code(agent)
-        stages = Stages(
+        stages = kind(
             scored,
             scored and options.regret_curve,
             evaluations,
             options.eval_curve,
             options.keep_agents,
-            None if is_ours else object(),
+            None if is_ours else occasion or object(),
         )
         truth = (np.zeros(env.spec.num_states or 0, np.float32),) * 2 if self.exact and self.predicts else None
         leaves, structure = jax.tree.flatten(Inputs(env, agent, truth, group.seeds[0], group.twins[0]))
@@ -93,7 +93,8 @@ class Workload:
     @property
     def kept_bytes(self) -> int:
         """What the results hold for one run."""
-        return byte_size({name: shape for name, shape in self.output_shapes.items() if name not in SCORED})
+        outputs = [shape for name, shape in self.output_shapes.items() if name not in SCORED]
+        return byte_size(outputs) + byte_size(self.state_shapes) * self.keeps_state
 
     @property
     def output_names(self) -> set[str]:

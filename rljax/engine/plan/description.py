@@ -16,6 +16,7 @@ from rljax.envs.grids.world import Gridworld
 from rljax.mdp import MDP
 from rljax.protocol import Agent, Env
 from rljax.results.findings import MOST_ENVS_APART
+from rljax.results.identity import stored_seeds
 from rljax.results.versions import versions
 from rljax.settings import declared
 from rljax.spaces import to_json
@@ -67,7 +68,7 @@ def _plan(design: Design) -> dict[str, Any]:
     seeds, options = design.seeds, design.options
     return {
         **{f.name: getattr(options, f.name) for f in dataclasses.fields(options) if not _at_default(options, f)},
-        "seeds": len(seeds) if np.array_equal(seeds, np.arange(len(seeds))) else seeds.tolist(),
+        "seeds": stored_seeds(seeds),
         "configurations": design.labels,
         "pairs": design.pairs.tolist(),
         "x64": bool(jax.enable_x64.value),

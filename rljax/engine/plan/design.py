@@ -1,12 +1,12 @@
 """Which runs a sweep has: every environment x agent x row of settings x seed, checked before anything is compiled."""
 
+import dataclasses
 import itertools
 import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from dataclasses import fields as fields_of
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from rljax import agents, envs
 from rljax.base.errors import UsageError, unknown
 from rljax.protocol import Agent, Env
 from rljax.results.metrics import COLUMNS
+from rljax.results.trained import TrainedAgent
 from rljax.run.budget import Budget, make_budget
 from rljax.run.whole import check_pair
 from rljax.settings import checked, code_fields, configure, count, declared, shown
@@ -37,18 +38,17 @@ class Options:
     eval_episodes: int | None
     keep_agents: bool
     eval_curve: bool = False
+    keep_state: bool = False
 
     def __post_init__(self) -> None:
-        for field in fields_of(self):
-            value, most = getattr(self, field.name), 100_000 if field.name == "eval_episodes" else 2**53
-            plain = (
-                bool(value)
-                if field.type is bool
-                else value
-                if value is None
-                else checked(field.name, value, count(high=most))
-            )
-            object.__setattr__(self, field.name, plain)
+        for option in dataclasses.fields(self):
+            value, most = getattr(self, option.name), 100_000 if option.name == "eval_episodes" else 2**53
+            if option.type is bool:
+                object.__setattr__(self, option.name, bool(value))
+            elif value is not None:
+                object.__setattr__(self, option.name, checked(option.name, value, count(high=most)))
+        if self.keep_state and self.episodes is not None:
+            raise UsageError("only a budget of steps can be carried on; give steps, or leave out keep_state")
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,8 @@ class Design:
     """For each of `envs`, how many earlier worlds have its `noise_id`. It keeps their random numbers apart."""
     pads_as_before: bool = False
     """As formats 1 and 2 did: for users' own agents too, and to round sizes."""
+    occasion: object = dataclasses.field(default_factory=object)
+    """A user's code is traced afresh for each design, since it may read a global that has changed."""
 
     @property
     def num_runs(self) -> int:
@@ -83,7 +85,7 @@ def make_design(
     env: Any, agent: Any, vary: Mapping[str, Any] | None, configs: Any, seeds: Any, options: Options
 ) -> Design:
     """Expand and check what the user gave to `sweep`."""
-    worlds, learners = _listed(env, Env, envs.make, "environment"), _listed(agent, Agent, agents.make, "agent")
+    worlds, learners = _listed(env, Env, envs.make, "environment"), listed_agents(agent)
     rows, seeds = _setting_rows(vary or {}, configs, len(worlds) * len(learners)), _seeds(seeds)
     names = list(dict.fromkeys(name for row in rows for name in row))
     known = {ENV_PREFIX + name for world in worlds for name in declared(world)}
@@ -99,7 +101,7 @@ def make_design(
             raise unknown("setting", name, known)
     env_variants, env_choices = _variants(worlds, rows, ENV_PREFIX)
     agent_variants, agent_choices = _variants(learners, rows, "")
-    env_labels, agent_labels = _labels(worlds, by_settings=False), _labels(learners, by_settings=True)
+    env_labels, agent_labels = _labels(worlds, by_settings=False), agent_labels_of(learners)
     chosen = {
         pair: (env_label, agent_label)
         for env_label, env_choice in zip(env_labels, env_choices, strict=True)
@@ -123,6 +125,10 @@ def make_design(
     return Design(env_variants, agent_variants, np.array(list(chosen)), labels, seeds, options, twins)
 
 
+def listed_agents(given: Any) -> list[Agent]:
+    return _listed(given, Agent, agents.make, "agent")
+
+
 def _settings(subject: Any) -> dict[str, Any]:
     return declared(subject) | code_fields(subject)
 
@@ -140,6 +146,7 @@ def _code_labels(pieces: list[Any], labels: list[Any], given: Any) -> list[Any]:
 def _listed(given: Any, kind: type, make: Any, noun: str) -> list[Any]:
     single = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
     items = [make(item) if isinstance(item, str | os.PathLike) else item for item in ([given] if single else given)]
+    items = [item.as_start() if isinstance(item, TrainedAgent) else item for item in items]
     if not items:
         raise UsageError(f"the sweep has no {noun}; give at least one")
     for item in items:
@@ -205,6 +212,10 @@ def _variants(subjects: Sequence[Any], rows: list[dict[str, Any]], prefix: str) 
                 variants.append(variant)
         choices.append(choice)
     return variants, choices
+
+
+def agent_labels_of(learners: Sequence[Agent]) -> list[str]:
+    return _labels(learners, by_settings=True)
 
 
 def _labels(subjects: Sequence[Any], by_settings: bool) -> list[str]:

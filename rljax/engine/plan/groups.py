@@ -47,21 +47,13 @@ def _distinct(column: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class Members:
     """Row `r` of a group is its configuration `r // len(seeds)` with seed `seeds[r % len(seeds)]`."""
 
     number: int
     configs: np.ndarray
     """The design's numbers of its configurations."""
-    envs: list[Env]
-    """One for each configuration, padded and without its name. Likewise `agents`."""
-    agents: list[Agent]
-    stack: Stack
-    """(env, agent) for each configuration."""
-    twins: np.ndarray
     seeds: np.ndarray
-    budget: Budget
-    finite: bool
 
     @property
     def num_runs(self) -> int:
@@ -70,6 +62,18 @@ class Group:
     def run_numbers(self, rows: np.ndarray) -> np.ndarray:
         config, seed = np.divmod(rows, len(self.seeds))
         return self.configs[config] * len(self.seeds) + seed
+
+
+@dataclass(frozen=True, eq=False)
+class Group(Members):
+    envs: list[Env]
+    """One for each configuration, padded and without its name. Likewise `agents`."""
+    agents: list[Agent]
+    stack: Stack
+    """(env, agent) for each configuration."""
+    twins: np.ndarray
+    budget: Budget
+    finite: bool
 
 
 def make_groups(design: Design) -> list[Group]:
@@ -88,7 +92,7 @@ def make_groups(design: Design) -> list[Group]:
         stack, budget = Stack([pair[1:] for pair in found]), design.budget(envs[0], agents[0])
         twins = design.twins[design.pairs[configs, 0]]
         groups.append(
-            Group(number, np.array(configs), envs, agents, stack, twins, design.seeds, budget, envs[0].is_finite)
+            Group(number, np.array(configs), design.seeds, envs, agents, stack, twins, budget, envs[0].is_finite)
         )
     return groups
 

@@ -5,7 +5,7 @@ However large a block or a run is, the host holds only one piece of it, and the 
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -40,6 +40,12 @@ class Piece(NamedTuple):
 def as_slice(places: np.ndarray) -> np.ndarray | slice:
     """`places`, as a slice if they are consecutive, which spares NumPy a copy."""
     return slice(places[0], places[-1] + 1) if len(places) and (np.diff(places) == 1).all() else places
+
+
+def padded(runs: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """Each run's array with zeros added to reach `shape`, as for the states that a larger world of its batch has."""
+    added = [(0, wanted - size) for size, wanted in zip(runs.shape[1:], shape, strict=True)]
+    return runs if runs.shape[1:] == tuple(shape) else np.pad(runs, [(0, 0), *added])
 
 
 def cut(group: int, rows: np.ndarray, ticks: np.ndarray, state: Arrays, limit: int) -> Iterator[Piece]:

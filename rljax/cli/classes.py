@@ -1,0 +1,91 @@
+"""A user's own agent or world, named on the command line as file.py:Name or package.module:Name."""
+
+import functools
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rljax.base.errors import UsageError, unknown
+
+
+def names_code(text: str) -> bool:
+    from rljax.envs import LIBRARIES
+
+    place, _, name = text.rpartition(":")
+    if text.lower().endswith(".py"):
+        raise UsageError(f"name the class in {text} too, as {text}:Name")
+    is_module = all(part.isidentifier() for part in place.split(".")) and place not in LIBRARIES
+    return name.isidentifier() and not os.path.exists(text) and (place.lower().endswith(".py") or is_module)
+
+
+def instance(text: str, *kinds: type) -> Any:
+    """What `text` names: an instance of one of `kinds`, or a class or function that makes one from no arguments."""
+    place, _, name = text.rpartition(":")
+    module = _file(Path(place).expanduser().absolute()) if place.lower().endswith(".py") else _module(place)
+    if not hasattr(module, name):
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
+        raise unknown(f"name in {place}:", name, own)
+    found, wanted = getattr(module, name), " or ".join(f"rljax.{kind.__name__}" for kind in kinds)
+    if inspect.isfunction(found) or (isinstance(found, type) and issubclass(found, kinds)):
+        try:
+            inspect.signature(found).bind()
+        except TypeError as error:
+            raise UsageError(
+                f"cannot make {text} ({error}); give that a default, or name a function that makes it"
+            ) from None
+        found = found()
+    if not isinstance(found, kinds):
+        raise UsageError(f"{text} is not an {wanted}, or a class or function that makes one")
+    return found
+
+
+def agents_named(names: list[str]) -> list[Any]:
+    """What `--agent` names. FOLDER:RUN is a trained agent to start from."""
+    import rljax
+
+    def named(text: str) -> Any:
+        folder, _, run = text.rpartition(":")
+        if folder and run.isdecimal():
+            result = rljax.load(folder)
+            return getattr(result, "confirmation", result).agent(int(run)).as_start()
+        return instance(text, rljax.Agent) if names_code(text) else rljax.agents.make(text)
+
+    return list(map(named, names))
+
+
+@functools.cache
+def _file(path: Path) -> ModuleType:
+    """As when it is run, it can import its neighbours."""
+    if not path.is_file():
+        raise UsageError(f"there is no file {path}; check the path")
+    sys.path.append(str(path.parent))
+    spec = importlib.util.find_spec(path.stem) if path.stem.isidentifier() and path.stem != "__main__" else None
+    if spec and spec.origin == str(path):
+        return importlib.import_module(path.stem)
+    name = f"{path.stem.replace('.', '_')}_{len(sys.path)}"  # its own is taken, as by a library
+    spec = importlib.util.spec_from_file_location(
+        name, path, loader=importlib.machinery.SourceFileLoader(name, str(path))
+    )
+    assert spec and spec.loader
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def _module(name: str) -> ModuleType:
+    sys.path.append(os.getcwd())
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):  # it is the user's module that lacks something
+            raise
+        from rljax.envs import LIBRARIES
+
+        raise UsageError(
+            f"there is no module {name!r}; name a file as {name}.py:Name, or a world of {', '.join(LIBRARIES)}"
+        ) from None

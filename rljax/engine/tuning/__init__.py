@@ -1,0 +1,1 @@
+"""Racing configurations, and confirming the winner."""

@@ -14,6 +14,8 @@ SUITES = [
     "replay",
     "updates",
     "learners",
+    "classical",
+    "studies",
     "released",
     "width",
     "planning",

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
         agents,
         aggregates,
         batching,
+        counts,
         distributional,
         dqn,
         envs,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
         stats,
         tables,
         td,
+        tiles,
         traces,
     )
     from rljax.base.errors import UsageError as UsageError
@@ -52,8 +54,8 @@ if TYPE_CHECKING:
     from rljax.spaces import Box as Box
 
 _MODULES = (  # noqa: SIM905
-    "agents aggregates batching distributional dqn envs mdp models monte_carlo n_step networks planning plots "
-    "policies policy_gradient recorded replay returns schedules search settings spaces stats tables td traces"
+    "agents aggregates batching counts distributional dqn envs mdp models monte_carlo n_step networks planning plots "
+    "policies policy_gradient recorded replay returns schedules search settings spaces stats tables td tiles traces"
 ).split()
 _HOMES = {
     "Agent": "protocol",

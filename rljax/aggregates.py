@@ -22,9 +22,9 @@ STATISTICS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def normalised(scores: Any, worst: Any, best: Any) -> np.ndarray:
-    """(scores - worst) / (best - worst), with bounds for each world. Where they are equal, a score there is 1."""
+    """(scores - worst) / (best - worst), with bounds for each world. Where they are equal, every score is 0.5."""
     scores, reach = np.asarray(scores, float), np.subtract(best, worst, dtype=float)
-    return np.where(reach == 0, scores == best, (scores - worst) / np.where(reach == 0, 1, reach))
+    return np.where(reach == 0, 0.5, (scores - worst) / np.where(reach == 0, 1, reach))
 
 
 def interval(scores: Any, statistic: str = "iqm", confidence: float = 0.95, resamples: int = 2000) -> stats.Interval:

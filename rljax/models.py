@@ -1,5 +1,6 @@
 """A model of a finite world, learned by counting what each action led to."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -73,6 +74,9 @@ class Model(struct.PyTreeNode):
         result = entry(known.result, k)
         return Transition(state, action, entry(known.reward, k), result >> 1, (result & 1) == 1)
 
+    def visits(self, state: ArrayLike, action: ArrayLike) -> jax.Array:
+        return total(self._outcomes(state, action).times)
+
     def _outcomes(self, state: ArrayLike, action: ArrayLike) -> Outcomes:
         return Outcomes.unpacked(read(self.seen, state, action))
 
@@ -92,12 +96,18 @@ class Model(struct.PyTreeNode):
 
 
 def plan(
-    key: jax.Array, q: jax.Array, model: Model, steps: int, step_size: ArrayLike, discount: ArrayLike
+    key: jax.Array,
+    q: jax.Array,
+    model: Model,
+    steps: int,
+    step_size: ArrayLike | Callable[[Transition], ArrayLike],
+    discount: ArrayLike,
 ) -> jax.Array:
-    """Dyna's planning: `steps` Q-learning updates on transitions drawn from `model`."""
+    """Dyna's planning: `steps` Q-learning updates on transitions drawn from `model`, whose step size may differ."""
     stream = keys.stream(key)
 
     def imagine(number: jax.Array, q: jax.Array) -> jax.Array:
-        return td.q_learning_update(q, model.sample(keys.key_at(stream, number, 0)), step_size, discount)
+        t = model.sample(keys.key_at(stream, number, 0))
+        return td.q_learning_update(q, t, step_size(t) if callable(step_size) else step_size, discount)
 
     return lax.fori_loop(0, steps, imagine, q)

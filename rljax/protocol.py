@@ -210,6 +210,18 @@ class Agent(_Settings, kw_only=True):
         """The state after learning from `transition`, and numbers to average into curves, by name."""
         raise NotImplementedError(f"{type(self).__name__} must define update")
 
+    def initial_counts(self, spec: Spec) -> Any:
+        """Visit counts, which the loop keeps beside the state so that no learner has to; None if it needs none."""
+        return None
+
+    def counted(self, table: Any, t: Transition) -> Any:
+        """The counts after one more transition."""
+        return table
+
+    def seeing(self, table: Any, obs: Any, t: Transition | None = None, key: Any = None) -> Self:
+        """The agent with its counts at hand: to act in `obs`; or to learn from `t`, once counted, which led there."""
+        return self
+
     def values(self, state: Any, obs: Any) -> jax.Array:
         """What the agent has learned about one observation; see `estimates`."""
         raise NotImplementedError(f"{type(self).__name__} must define values")

@@ -12,6 +12,7 @@ from rljax.agents.tabular.on_policy import OnPolicy
 from rljax.base.errors import UsageError
 from rljax.base.transition import Transition
 from rljax.protocol import Agent, Spec
+from rljax.run.loop import first_state
 from rljax.settings import configure
 
 
@@ -32,6 +33,8 @@ def learn(agent: Agent, spec: Spec, episodes: Sequence[Episode], state: Any = No
     agent = configure(agent, {})
     if not agent.tabular or spec.num_states is None:
         raise UsageError("recorded episodes need a tabular agent, and a spec with num_states")
+    if state is not None and agent.initial_counts(spec) is not None:
+        raise UsageError("a state does not hold the visit counts; give all the episodes in one call")
     if len(episodes) == 0:
         raise UsageError("there are no episodes to learn from")
     agent.check(spec)
@@ -45,13 +48,14 @@ def learn(agent: Agent, spec: Spec, episodes: Sequence[Episode], state: Any = No
 def _replay(agent: Agent, spec: Spec, state: Any, transitions: Transition, next_actions: jax.Array) -> Any:
     key = jax.random.key(0)
 
-    def update(state: Any, seen: tuple[Transition, jax.Array, jax.Array]) -> tuple[Any, None]:
-        t, next_action, step = seen
+    def update(so_far: tuple[Any, Any], seen: tuple[Transition, jax.Array, jax.Array]) -> tuple[Any, None]:
+        (state, counts), (t, next_action, step) = so_far, seen
         chosen = {"next_action": next_action} if isinstance(agent, OnPolicy) else {}
-        return agent.update(jax.random.fold_in(key, step), state, t, step, **chosen)[0], None
+        own_key, counts = jax.random.fold_in(key, step), agent.counted(counts, t)
+        return (agent.seeing(counts, t.next_obs, t, own_key).update(own_key, state, t, step, **chosen)[0], counts), None
 
-    state = agent.init(key, spec) if state is None else state
-    return lax.scan(update, state, (transitions, next_actions, jnp.arange(len(next_actions))))[0]
+    first = first_state(key, spec, agent) if state is None else state, agent.initial_counts(spec)
+    return lax.scan(update, first, (transitions, next_actions, jnp.arange(len(next_actions))))[0][0]
 
 
 def _steps(episode: Episode, number: int, spec: Spec, on_policy: bool) -> tuple[Transition, np.ndarray]:

@@ -14,7 +14,7 @@ def linear(step: ArrayLike, start: ArrayLike, end: ArrayLike, steps: ArrayLike) 
 def exponential(step: ArrayLike, start: ArrayLike, end: ArrayLike, steps: ArrayLike) -> jax.Array:
     """A constant ratio a step from `start` to `end`, both above zero, and `end` from then on."""
     done = _progress(step, steps)
-    return start ** (1 - done) * end**done
+    return jnp.exp((1 - done) * jnp.log(start) + done * jnp.log(end))
 
 
 def inverse_time(step: ArrayLike, start: ArrayLike, half_life: ArrayLike) -> jax.Array:
@@ -25,6 +25,17 @@ def inverse_time(step: ArrayLike, start: ArrayLike, half_life: ArrayLike) -> jax
 def ramp(step: ArrayLike, start: ArrayLike, end: ArrayLike | None, steps: ArrayLike) -> ArrayLike:
     """`linear`, or the constant `start` if there is no `end`."""
     return start if end is None else linear(step, start, end, steps)
+
+
+KINDS = ("linear", "exponential", "inverse-time")
+
+
+def of_kind(kind: str, step: ArrayLike, start: ArrayLike, end: ArrayLike | None, steps: ArrayLike) -> ArrayLike:
+    """`ramp` or `exponential`; or `inverse_time`, which halves in `steps` and stops at any `end`."""
+    if kind == "inverse-time":
+        value = inverse_time(step, start, jnp.maximum(steps, 1))
+        return value if end is None else jnp.maximum(value, end)
+    return ramp(step, start, end, steps) if kind == "linear" or end is None else exponential(step, start, end, steps)
 
 
 def ramp_or(

@@ -8,7 +8,7 @@ it is visited. It remembers the step of its last visit, and for each recent step
 When the slots run out, all rows are brought up to date, and a new round begins. A step costs about sqrt(states).
 """
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from jax.typing import ArrayLike
 from rljax import td
 from rljax.base.transition import Transition
 from rljax.batching import when
-from rljax.tables import entry, read, size_class, widened, write
+from rljax.tables import entry, largest, read, size_class, widened, write
 
 
 class TracedTable(struct.PyTreeNode):
@@ -103,10 +103,31 @@ def sarsa_lambda_update(
     replacing: bool = False,
 ) -> TracedTable:
     """SARSA(lambda). A visit adds to the action's trace, or with `replacing` resets it."""
+    return _credited(q, t, entry(q.row(t.next_obs), next_action), step_size, discount, trace_decay, replacing)
+
+
+def q_lambda_update(
+    q: TracedTable,
+    t: Transition,
+    next_action: ArrayLike,
+    step_size: ArrayLike,
+    discount: ArrayLike,
+    trace_decay: ArrayLike,
+    replacing: bool = False,
+) -> TracedTable:
+    """Watkins's Q(lambda): the target is Q-learning's, and all traces are cut unless `next_action` is greedy."""
+    ahead = q.row(t.next_obs)
+    trace_decay = jnp.where(entry(ahead, next_action) == largest(ahead), trace_decay, 0)
+    return _credited(q, t, largest(ahead), step_size, discount, trace_decay, replacing)
+
+
+def _credited(
+    q: TracedTable, t: Transition, next_value: ArrayLike, step_size: Any, discount: Any, decay: Any, replacing: bool
+) -> TracedTable:
     row, trace = q.row(t.obs), q.row_trace(t.obs)
-    error = td.td_error(entry(row, t.action), entry(q.row(t.next_obs), next_action), t, discount)
+    error = td.td_error(entry(row, t.action), next_value, t, discount)
     trace = jnp.where(jnp.arange(len(row)) == t.action, step_size + (0 if replacing else trace), trace)
-    return q.step(t.obs, row, trace, error, fading(t, discount * trace_decay))
+    return q.step(t.obs, row, trace, error, fading(t, discount * decay))
 
 
 def fading(t: Transition, rate: ArrayLike) -> jax.Array:

@@ -108,6 +108,21 @@ def test_elementary_functions_are_within_a_few_last_bits(dtype):
             assert_allclose(ours, exact.astype(dtype), rtol=bits * limits.eps, atol=limits.tiny, err_msg=name)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_sines_are_within_a_few_last_bits(dtype):
+    drawn = np.random.default_rng(0).normal(size=3000) * np.geomspace(1e-4, 1e7, 3000)
+    x = np.concatenate([drawn, np.arange(-9, 9) * np.pi / 2, [0, np.inf, np.nan, 1e30]]).astype(dtype)
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        for ours, exact in zip(by_kernel(lambda x: [jnp.sin(x), jnp.cos(x)], x), (np.sin, np.cos), strict=True):
+            assert_allclose(ours[:-1], exact(x[:-1].astype(np.longdouble)).astype(dtype), 3 * np.finfo(dtype).eps)
+            assert abs(ours[-1]) <= 1
+
+
+def test_the_remainder_of_floats_is_exact():
+    drawn = np.random.default_rng(0).normal(size=(2, 3000)) * 10 ** np.random.default_rng(1).uniform(-15, 30, (2, 3000))
+    assert_same(lambda x, y: [lax.rem(x, y), x % y], *np.concatenate([pairs(np.float32), np.float32(drawn)], axis=1))
+
+
 def test_random_numbers_are_jaxs():
     def draws(seed):
         key = jax.random.key(seed)

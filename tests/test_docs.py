@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
     "book_figures": "book_figures.png",
+    "classical": "classical.png",
     "dqn_ablation": "ablation.png",
     "dqn_learning_rates": "pushes right",
     "dqn_own_loop": "worth 8.[01]",

@@ -59,6 +59,8 @@ def test_more_steps_carry_on_from_the_kept_state(tmp_path, steps_trained):
     grown = rljax.sweep(**options | {"steps": 3000, "seeds": 4}, out=tmp_path)
     assert sum(steps_trained) == 3 * 2000 + 3000
     assert_same(grown, rljax.sweep(**options | {"steps": 3000, "seeds": 4}), 1e-6)
+    with pytest.raises(UsageError, match="an eighth more"):
+        rljax.sweep(**options | {"steps": 3300, "seeds": 4}, out=tmp_path)
     grown, fresh = (rljax.sweep(**options | {"steps": 4700, "seeds": 4}, out=out) for out in (tmp_path, None))
     pd.testing.assert_frame_equal(grown.runs, fresh.runs, rtol=1e-6, atol=0)
     np.testing.assert_array_equal(grown.curves["return"][:, 65:], fresh.curves["return"][:, 65:])
@@ -161,6 +163,7 @@ def test_a_trained_agent_starts_a_sweep():
     result = rljax.sweep(**SMALL | {"agent": trained, "vary": {"step_size": [0, 0.5]}})
     assert (result.runs["regret"] == 0).all() and (result.runs["mean_return"] > -25).all()
     np.testing.assert_array_equal(result.agent(1).q, trained.q)
+    assert set(result.runs["agent"]) == {"q-learning+head-start"}
     assert result.runs["untrained"].tolist() == [True] * 3 + [False] * 3
     with pytest.raises(UsageError, match=r"q has shape \(70, 4\), while here it has shape \(48, 4\)"):
         rljax.sweep(**SMALL | {"agent": trained, "env": "cliff-walking"})
@@ -175,7 +178,7 @@ def test_every_agent_begins_with_its_head_start(name):
     env, agent = envs.make("lecture-grid"), agents.make(name)
     kept = jax.eval_shape(lambda: agent.kept(agent.init(jax.random.key(0), env.spec)))
     learned = jax.tree.map(lambda like: np.arange(like.size, dtype=like.dtype).reshape(like.shape) / 8, kept)
-    state = jax.jit(first_state)(jax.random.key(1), env, agent.replace(head_start=learned))
+    state = jax.jit(first_state)(jax.random.key(1), env.spec, agent.replace(head_start=learned))
     wanted = agent.values(jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), learned, kept), jnp.int32(1))
     np.testing.assert_allclose(agent.values(state, jnp.int32(1)), wanted, 1e-6)
     if name == "dqn":

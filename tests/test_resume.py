@@ -101,7 +101,7 @@ def test_a_finished_folder_is_shown_and_loads_whole(unbroken, capsys):
 def test_other_results_are_never_overwritten(unbroken, tmp_path):
     before = contents(unbroken)
     with pytest.raises(UsageError, match=r"different sweep.*seeds"):
-        rljax.sweep(**TABULAR | {"seeds": 8}, out=unbroken)
+        rljax.sweep(**TABULAR | {"seeds": 6}, out=unbroken)
     with (
         Folder(unbroken).claimed(rljax.load(unbroken).record["specification"]),
         pytest.raises(UsageError, match="another sweep"),

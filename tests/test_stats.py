@@ -4,6 +4,7 @@ import pytest
 import scipy.stats
 from numpy.testing import assert_allclose
 
+import rljax
 from rljax import Result, UsageError, aggregates, plots, search, stats
 
 GENERATOR = np.random.default_rng(0)

@@ -48,6 +48,7 @@ def test_classes_in_a_toml_file_are_found_beside_it_and_never_imported_by_show(o
     assert run_cli("sweep", "code/sweep.toml")[0] == 0
     wanted = rljax.sweep(sys.modules[own].corridor(), rljax.agents.QLearning(step_size=0.25), steps=500)
     assert rljax.load("code/out").runs["q_error"][0] == wanted.runs["q_error"][0]
+    assert run_cli("sweep", "code/sweep.toml", "--agent", f"code/{own}.py:Halved@code/out:0", "--out", "warm")[0] == 0
     del sys.modules[own]
     (tmp_path / "imported").unlink()
     assert "Halved" in run_cli("show", "code/out")[1] and not (tmp_path / "imported").exists()
@@ -86,7 +87,7 @@ def test_tune_then_start_from_the_winner_then_compare(tmp_path, run_cli, monkeyp
         )
     status, output, _ = run_cli("compare", "cold", "warm", "--plot", "both.png", "--out", "both")
     assert status == 0 and "100% (100% to 100%)" in output and (tmp_path / "both.png").exists()
-    assert pd.read_csv("both/summary.csv")["epsilon"].tolist() == [0.2, 0.1]
+    assert pd.read_csv("both/summary.csv")["agent"].tolist() == ["q-learning+head-start", "q-learning"]
 
 
 def test_bench_gives_rows_as_json_and_a_picture(tmp_path, run_cli):

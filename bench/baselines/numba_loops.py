@@ -18,8 +18,11 @@ def best_value(q, s):
 @inline
 def choose(q, s):
     """Epsilon-greedy, with one draw when there is a single best action and two otherwise."""
-    if np.random.random() < EPSILON:
-        return int(4 * np.random.random())
+    return int(4 * np.random.random()) if np.random.random() < EPSILON else greedy(q, s)
+
+
+@inline
+def greedy(q, s):
     best, ties, action = best_value(q, s), 0, 0
     for a in range(4):
         if q[s, a] == best:
@@ -140,3 +143,71 @@ def dyna_q(q, curve, moves, pays, start, slip, time_limit, steps, planning_steps
             curve[step * POINTS // steps, 0] += earned
             curve[step * POINTS // steps, 1] += 1
             s, length, earned = start, 0, 0.0
+
+
+@over_all_runs
+def counting_ucb(q, curve, moves, pays, start, slip, time_limit, steps, weight):
+    """Q-learning with UCB, and step sizes of 1 / n^0.8."""
+    tries, bounds = np.zeros(q.shape, np.float32), np.zeros((1, 4), np.float32)
+    s, length, earned = start, 0, 0.0
+    for window in range(POINTS):
+        for _ in range(steps // POINTS):
+            log = np.log(tries[s, 0] + tries[s, 1] + tries[s, 2] + tries[s, 3] + np.float32(1))
+            for a in range(4):
+                bounds[0, a] = q[s, a] + np.float32(weight) * np.sqrt(log / tries[s, a]) if tries[s, a] else 1e30
+            a = greedy(bounds, 0)
+            way = slipped(a, slip)
+            outcome, reward = moves[s, way], pays[s, way]
+            tries[s, a] += 1
+            target = reward if outcome & 1 else reward + GAMMA * best_value(q, outcome >> 1)
+            q[s, a] += np.exp(np.float32(-0.8) * np.log(tries[s, a])) * (target - q[s, a])
+            s, length, earned = outcome >> 1, length + 1, earned + reward
+            if outcome & 1 or length >= time_limit:
+                curve[window, 0] += earned
+                curve[window, 1] += 1
+                s, length, earned = start, 0, 0.0
+
+
+@inline
+def _tiled_choice(weights, position, speed, features, values):
+    """Fills in the 8 features and the values, and gives an action. A fourth column, never chosen, aligns the rows."""
+    across = min(int((position + np.float32(1.2)) * np.float32(64 / 1.8)), 63)
+    up = min(int((speed + np.float32(0.07)) * np.float32(64 / 0.14)), 63)
+    left = none = right = np.float32(0)
+    for grid in range(8):
+        features[grid] = row = np.uint32(81 * grid + 9 * ((across + grid) >> 3) + ((up + (3 * grid & 7)) >> 3))
+        left, none, right = left + weights[row, 0], none + weights[row, 1], right + weights[row, 2]
+    values[0, 0], values[0, 1], values[0, 2] = left, none, right
+    return int(3 * np.random.random()) if np.random.random() < 0.01 else greedy(values, 0)
+
+
+@numba.njit(parallel=True, fastmath=True, error_model="numpy")
+def linear_sarsa(runs, steps):
+    """Mountain car, with `linear-sarsa`'s defaults."""
+    tables, curves = np.zeros((runs, 8 * 81, 4), np.float32), np.zeros((runs, POINTS, 2))
+    for run in numba.prange(runs):
+        np.random.seed(run)
+        weights, values, length = tables[run], np.full((1, 4), -1e30, np.float32), 0
+        now, ahead = np.zeros(8, np.uint32), np.zeros(8, np.uint32)
+        position, speed, action = np.float32(0), np.float32(0), 0
+        for step in range(steps):
+            if length == 0:
+                position, speed = np.float32(-0.6 + 0.2 * np.random.random()), np.float32(0)
+                action = _tiled_choice(weights, position, speed, now, values)
+            speed += np.float32(0.001) * np.float32(action - 1) - np.float32(0.0025) * np.cos(np.float32(3) * position)
+            speed = min(max(speed, np.float32(-0.07)), np.float32(0.07))
+            position, length = min(max(position + speed, np.float32(-1.2)), np.float32(0.6)), length + 1
+            speed = np.float32(0) if position == np.float32(-1.2) and speed < 0 else speed
+            following, arrived = _tiled_choice(weights, position, speed, ahead, values), position >= 0.5
+            error = np.float32(-1) if arrived else GAMMA * values[0, following] - np.float32(1)
+            for grid in range(8):
+                error -= weights[now[grid], action]
+            for grid in range(8):
+                weights[now[grid], action] += np.float32(0.3 / 8) * error
+                now[grid] = ahead[grid]
+            action = following
+            if arrived or length >= 200:
+                curves[run, step * POINTS // steps, 0] -= length
+                curves[run, step * POINTS // steps, 1] += 1
+                length = 0
+    return tables, curves

@@ -5,6 +5,7 @@ from typing import Any
 from rljax.agents.deep.dqn import DQN
 from rljax.agents.deep.ppo import PPO
 from rljax.agents.deep.pqn import PQN
+from rljax.agents.linear.sarsa import LinearSarsa
 from rljax.agents.tabular.actor_critic import ActorCritic
 from rljax.agents.tabular.base import QTable, TabularControl
 from rljax.agents.tabular.double_q import DoubleQ
@@ -12,6 +13,8 @@ from rljax.agents.tabular.dyna_q import DynaQ
 from rljax.agents.tabular.expected_sarsa import ExpectedSarsa
 from rljax.agents.tabular.monte_carlo import MonteCarlo
 from rljax.agents.tabular.n_step_sarsa import NStepSarsa
+from rljax.agents.tabular.n_step_td import NStepTD
+from rljax.agents.tabular.q_lambda import QLambda
 from rljax.agents.tabular.q_learning import QLearning
 from rljax.agents.tabular.reinforce import Reinforce
 from rljax.agents.tabular.sarsa import Sarsa
@@ -31,8 +34,11 @@ __all__ = [
     "DoubleQ",
     "DynaQ",
     "ExpectedSarsa",
+    "LinearSarsa",
     "MonteCarlo",
     "NStepSarsa",
+    "NStepTD",
+    "QLambda",
     "QLearning",
     "QTable",
     "Reinforce",
@@ -42,9 +48,9 @@ __all__ = [
     "make",
 ]
 
-_CONTROL = (Sarsa, QLearning, ExpectedSarsa, DoubleQ, SarsaLambda, NStepSarsa, DynaQ)
+_CONTROL = (Sarsa, QLearning, ExpectedSarsa, DoubleQ, SarsaLambda, QLambda, NStepSarsa, DynaQ)
 BUILT_IN: dict[str, type[Agent]] = {
-    cls.name: cls for cls in (*_CONTROL, TD, MonteCarlo, Reinforce, ActorCritic, DQN, PPO, PQN)
+    cls.name: cls for cls in (*_CONTROL, TD, NStepTD, MonteCarlo, Reinforce, ActorCritic, LinearSarsa, DQN, PPO, PQN)
 }
 
 

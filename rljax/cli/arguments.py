@@ -1,5 +1,6 @@
 """Options that several commands share, and the reading of their text."""
 
+import functools
 import itertools
 import os
 import re
@@ -37,6 +38,7 @@ Steps = Annotated[int | None, Option(help=f"Steps of each run. [default: {DEFAUL
 Episodes = Annotated[int | None, Option(help="Episodes of each run, in place of steps.")]
 Out = Annotated[Path | None, Option(help="A folder for checkpoints and results. The same command resumes.")]
 Mazes = Annotated[int | None, Option(help="How many mazes --env random-maze stands for.")]
+Bandits = Annotated[int | None, Option(help="How many testbeds --env bandit stands for.")]
 Exact = Annotated[bool | None, Option(help="Score runs in finite MDPs exactly. [default: exact]")]
 EvalEpisodes = Annotated[int | None, Option(help="Episodes behind greedy_return. [default: 16, or 0 if finite]")]
 CheckpointEvery = Annotated[float | None, Option(metavar="SECONDS", help="With --out. [default: 60]")]
@@ -74,13 +76,19 @@ def worlds_of(options: dict[str, Any], show: bool) -> list[Any]:
     """`environments`, by the options of a sweep, out of which those that it needs are taken."""
     from rljax.base.progress import Phase
 
-    placing = [options.pop(name, None) for name in ("mazes", "legend", "start", "goal")]
+    placing = {name: options.pop(name, None) for name in ("legend", "start", "goal", "mazes", "bandits")}
     with Phase("making the worlds", show=show):
-        return environments(options.pop("env"), options["set"], *placing)
+        return environments(options.pop("env"), options["set"], **placing)
 
 
 def environments(
-    names: list[str], settings: dict[str, list[Any]], mazes: int | None, legend: Any, start: Any, goal: Any
+    names: list[str],
+    settings: dict[str, list[Any]],
+    legend: Any = None,
+    start: Any = None,
+    goal: Any = None,
+    mazes: int | None = None,
+    bandits: int | None = None,
 ) -> list[Any]:
     """The environments that `--env` names. Options that shape one, such as env.size, are taken out of `settings`."""
     from rljax import Env, envs
@@ -93,8 +101,14 @@ def environments(
         option = next(iter(map_options))
         use = "map files (as ROW,COL) and tables (as a state)" if option == "start" else "map files"
         raise UsageError(f"--{option} is for {use}, and no --env names one")
-    if mazes is not None and "random-maze" not in names:
-        raise UsageError("--mazes goes with --env random-maze")
+    several: dict[str, Any] = {}
+    for option, name, number, make in (
+        ("mazes", "random-maze", mazes, envs.random_mazes),
+        ("bandits", "bandit", bandits, envs.random_bandits),
+    ):
+        if number is not None and name not in names:
+            raise UsageError(f"--{option} goes with --env {name}")
+        several |= {} if number is None else {name: functools.partial(make, number)}
     shaping = {key for name in names for key in envs.layout_options(name) if f"env.{key}" in settings}
     shapes = {key: settings.pop(f"env.{key}") for key in sorted(shaping)}
     worlds: list[Any] = []
@@ -108,8 +122,7 @@ def environments(
             elif classes.names_code(name):
                 made = [classes.instance(name, Env)]
             else:
-                many = name == "random-maze" and mazes is not None
-                made = envs.random_mazes(mazes or 0, **options) if many else [envs.make(name, **options)]
+                made = several[name](**options) if name in several else [envs.make(name, **options)]
             varied = ", ".join(f"{key}={value}" for key, value in options.items() if len(axes[key]) > 1)
             worlds += [world.replace(name=f"{name}({varied})") for world in made] if varied else made
     return worlds

@@ -31,7 +31,7 @@ def bench(
     import rljax
     from rljax.settings import configure
 
-    worlds = arguments.environments([env], settings, None, None, None, None) if env else [None]
+    worlds = arguments.environments([env], settings) if env else [None]
     of_world = {name.removeprefix("env."): settings.pop(name) for name in list(settings) if name.startswith("env.")}
     if len(worlds) > 1 or any(len(values) > 1 or not env for values in of_world.values()):
         raise UsageError("bench takes one world: an --env, with one value of each of its settings")

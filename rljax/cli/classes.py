@@ -45,15 +45,17 @@ def instance(text: str, *kinds: type) -> Any:
 
 
 def agents_named(names: list[str]) -> list[Any]:
-    """What `--agent` names. FOLDER:RUN is a trained agent to start from."""
+    """What `--agent` names. FOLDER:RUN is a trained agent to start from, with file.py:Name@ in front for one's own."""
     import rljax
 
     def named(text: str) -> Any:
         folder, _, run = text.rpartition(":")
-        if folder and run.isdecimal():
-            result = rljax.load(folder)
-            return getattr(result, "confirmation", result).agent(int(run)).as_start()
-        return instance(text, rljax.Agent) if names_code(text) else rljax.agents.make(text)
+        if not folder or not run.isdecimal():
+            return instance(text, rljax.Agent) if names_code(text) else rljax.agents.make(text)
+        own, _, folder = ("", "", folder) if os.path.isdir(folder) else folder.rpartition("@")
+        result = rljax.load(folder)
+        result = getattr(result, "confirmation", result)
+        return result.agent(int(run), named(own) if own else None).as_start()
 
     return list(map(named, names))
 

@@ -37,7 +37,7 @@ def solve(
     from rljax.settings import configure, declared
 
     jax.config.update("jax_platforms", "cpu")  # the host solves, so leave any accelerator to others
-    worlds = arguments.environments([env], settings, None, legend, start, goal)
+    worlds = arguments.environments([env], settings, legend, start, goal)
     discount = settings.pop("discount", [0.99])[0]
     known = ["discount", *(f"env.{name}" for name in declared(worlds[0]))]
     if strange := [name for name in settings if name not in known]:

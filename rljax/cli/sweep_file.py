@@ -11,8 +11,12 @@ from rljax.cli.arguments import DEFAULT_STEPS, assignments, value_of
 
 _KINDS: dict[str, Any] = {
     **dict.fromkeys(("env", "agent"), str | list),
-    **dict.fromkeys(("steps", "episodes", "points", "mazes", "samples", "search_seed", "eval_episodes"), int | float),
-    **dict.fromkeys(("exact", "regret_curve", "eval_curve", "keep_agents", "keep_state", "stop_early"), bool),
+    **dict.fromkeys(
+        ("steps", "episodes", "points", "mazes", "bandits", "samples", "search_seed", "eval_episodes"), int | float
+    ),
+    **dict.fromkeys(
+        ("exact", "regret_curve", "online_regret", "eval_curve", "keep_agents", "keep_state", "stop_early"), bool
+    ),
     **dict.fromkeys(("out", "method", "metric"), str),
     **dict.fromkeys(("start", "goal"), str | list | int),
     **dict.fromkeys(("set", "search"), dict),
@@ -92,6 +96,8 @@ def _beside(folder: Path, name: str) -> str:
 
     if name in envs.BUILT_IN or name in agents.BUILT_IN or name.partition(":")[0] in envs.LIBRARIES:
         return name
+    if "@" in name and not os.path.exists(folder / name.rpartition(":")[0]) and not os.path.exists(folder / name):
+        return "@".join(_beside(folder, part) for part in name.split("@"))
     path, (place, _, part) = os.path.join(folder, name), name.rpartition(":")
     is_path = place and (place.lower().endswith(".py") or part.isdecimal()) and (folder / place).exists()
     return path if is_path or os.path.exists(path) else name

@@ -28,6 +28,7 @@ def tune(
         bool | None, Option(help="Let runs stop at a quarter of the steps. [default: stop-early]")
     ] = None,
     mazes: shared.Mazes = None,
+    bandits: shared.Bandits = None,
     legend: shared.Legend = None,
     start: shared.Start = None,
     goal: shared.Goal = None,

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from rljax.compiler.builder import Value
+from rljax.compiler.program import Unsupported
 
 _LN2_HIGH = 0.693145751953125  # it has so few bits that its product with an exponent is exact
 _LN2_LOW = 1.4286068203094173e-06
+_HALF_PI = (1.5707963109016418, 1.5893254712295857e-08, 6.123233995736766e-17)  # likewise, with 26 bits in each of two
 
 
 def exp(x: Value) -> Value:
@@ -85,6 +87,38 @@ def power(base: Value, exponent: Value) -> Value:
     odd = whole & code.intrinsic("floor", exponent * 0.5).differs(exponent * 0.5)
     signed = code.select(odd, code.intrinsic("copysign", size, base), size)
     return code.select((base < 0) & (base > -math.inf) & ~whole, math.nan, signed)
+
+
+def sin(x: Value) -> Value:
+    return x.code.select(x.equals(0), x, _sine(x, 0))
+
+
+def cos(x: Value) -> Value:
+    return _sine(x, 1)
+
+
+def _sine(x: Value, quarters: int) -> Value:
+    """Of x + quarters * pi / 2. Whole quarter turns come off in double precision, exactly while x is below 2**27."""
+    code, wide = x.code, x.cast("fpext", np.float64)
+    shifted = wide * (2 / math.pi) + 1.5 * 2.0**52
+    n, quarter = shifted - 1.5 * 2.0**52, _bits(shifted).cast("trunc", _bits(x).dtype) + quarters
+    r = (((wide - n * _HALF_PI[0]) - n * _HALF_PI[1]) - n * _HALF_PI[2]).cast("fptrunc", x.dtype)
+    r = code.select(_abs(r) > 1, 0, r)
+    terms = range(1, 6 if x.dtype.itemsize == 4 else 10)
+    odd = r + r * r * r * _polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
+    even = 1 + r * r * _polynomial(r * r, [(-1) ** k / math.factorial(2 * k) for k in terms])
+    size = code.select((quarter & 1).equals(0), odd, even)
+    return code.select((quarter & 2).equals(0), size, -1 * size)
+
+
+def remainder(x: Value, y: Value) -> Value:
+    """Exact, by long division in double precision, which has room for 28 bits of the quotient at a time."""
+    if x.dtype.itemsize != 4:
+        raise Unsupported(f"it uses remainder on {x.dtype}")
+    code, left, divisor = x.code, x.cast("fpext", np.float64), y.cast("fpext", np.float64)
+    for shift in range(252, -1, -28):
+        left = left - code.intrinsic("trunc", left / (divisor * 2.0**shift)) * (divisor * 2.0**shift)
+    return code.select(_abs(x) < _abs(y), x, code.intrinsic("copysign", left.cast("fptrunc", x.dtype), x))
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

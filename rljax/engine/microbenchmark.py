@@ -38,7 +38,7 @@ _FEWEST_WARM_UP_STEPS, _MOST_WARM_UP_STEPS, _MOST_RUNS = 8000, 2**20, 2**24
 def throughput(
     agent: Agent | str | Iterable[Agent | str],
     env: Env | str | None = None,
-    batches: Iterable[int] | None = None,
+    batches: Iterable[int] | int | None = None,
     *,
     repeats: int = 5,
     seconds: float = 0.1,
@@ -57,7 +57,10 @@ def throughput(
     sizes = (
         None
         if batches is None
-        else [checked("a batch", size, count(1, _MOST_RUNS)) for size in np.ravel(list(batches))]
+        else [
+            checked("a batch", size, count(1, _MOST_RUNS))
+            for size in np.ravel(list(batches) if isinstance(batches, Iterable) else batches)
+        ]
     )
     rows, options = [], Options(MAX_STEPS, None, 10, False, False, 0, False)
     learners = listed_agents(agent)
@@ -119,14 +122,11 @@ class _Replaying(Stages):
 
         def update(tick: jax.Array, learner: Any) -> Any:
             t = jax.tree.map(lambda column: column[tick & (_TAPE - 1)], tape)
-            return loop.learned_from(t, inputs.agent, run.stream, learner, tick)[0]
+            agent, counts = learner
+            return loop.learned_from(t, inputs.agent, run.stream, agent, counts, tick)[:2]
 
-        return (
-            state | named_arrays({"agent": repeat(tick, end, update, run.agent)}),
-            end,
-            jnp.bool_(True),
-            jnp.bool_(False),
-        )
+        agent, counts = repeat(tick, end, update, (run.agent, run.counts))
+        return state | named_arrays({"agent": agent, "counts": counts}), end, jnp.bool_(True), jnp.bool_(False)
 
     def measure(self, inputs: Inputs, budget: Budget, state: Arrays) -> Arrays:
         return {"steps": state["episode.length"]}
@@ -134,7 +134,7 @@ class _Replaying(Stages):
 
 def _tape(inputs: Inputs, run: loop.Run) -> Any:
     def step(episode: Any, tick: jax.Array) -> tuple[Any, Any]:
-        return loop.experience(inputs.env, inputs.agent, run.stream, run.agent, episode, tick)[:2]
+        return loop.experience(inputs.env, inputs.agent, run.stream, run.agent, run.counts, episode, tick)[:2]
 
     return lax.scan(step, run.episode, jnp.arange(_TAPE, dtype=jnp.int32))[1]
 

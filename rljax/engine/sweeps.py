@@ -38,6 +38,7 @@ def sweep(
     points: int | None = None,
     exact: bool = True,
     regret_curve: bool = False,
+    online_regret: bool = False,
     eval_episodes: int | None = None,
     eval_curve: bool = False,
     keep_agents: bool = True,
@@ -57,6 +58,7 @@ def sweep(
         seeds: how many, or which.
         steps, episodes: each run's budget; give one. Curves go by the same unit, in at most `points` windows.
         exact: whether runs in finite MDPs get their exact regret and errors; `regret_curve` tracks the regret too.
+        online_regret: whether to track all that a run has earned less than the best policy would have.
         eval_episodes: episodes behind `greedy_return`; by default 16, or none in a finite MDP.
         eval_curve: whether `greedy_return` is tracked over training too. It changes nothing that is learned.
         keep_agents: whether the result holds the trained agents.
@@ -67,7 +69,9 @@ def sweep(
         max_memory: what runs in progress may take, such as "2GiB"; by default, what the devices have free.
         callback: gets a `Report` a few times a second.
     """
-    options = Options(steps, episodes, points, exact, regret_curve, eval_episodes, keep_agents, eval_curve, keep_state)
+    options = Options(
+        steps, episodes, points, exact, regret_curve, eval_episodes, keep_agents, eval_curve, keep_state, online_regret
+    )
     conduct = Conduct(checked("checkpoint_every", checkpoint_every, positive), max_memory, progress, callback)
     return swept(lambda: make_design(env, agent, vary, configs, seeds, options), metric, out, conduct)
 

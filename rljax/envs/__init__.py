@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from rljax.base.errors import UsageError, optional_package, unknown
-from rljax.envs import classic
+from rljax.envs import classic, exploration
 from rljax.envs.adapters.gymnasium_tables import from_gymnasium
 from rljax.envs.adapters.gymnax_adapter import from_gymnax
 from rljax.envs.adapters.jumanji_adapter import from_jumanji
 from rljax.envs.adapters.navix_adapter import from_navix
+from rljax.envs.blackjack import blackjack as _blackjack
 from rljax.envs.control.acrobot import Acrobot
 from rljax.envs.control.cartpole import CartPole
 from rljax.envs.control.mountain_car import MountainCar
 from rljax.envs.control.pendulum import Pendulum
+from rljax.envs.exploration import random_bandits
 from rljax.envs.files import load_map, load_maps
 from rljax.envs.finite.world import FiniteEnv
 from rljax.envs.grids.maps import gridworld
@@ -42,6 +44,7 @@ __all__ = [
     "load_map",
     "load_maps",
     "make",
+    "random_bandits",
     "random_maze",
     "random_mazes",
     "to_gymnasium",
@@ -67,6 +70,10 @@ BUILT_IN: dict[str, Callable[..., Env]] = {
     "random-walk": classic.random_walk,
     "maximization-bias": classic.maximization_bias,
     "random-maze": _one_random_maze,
+    "bandit": exploration.bandit,
+    "river-swim": exploration.river_swim,
+    "deep-sea": exploration.deep_sea,
+    "blackjack": _blackjack,
     "cartpole": CartPole,
     "acrobot": Acrobot,
     "mountain-car": MountainCar,

@@ -8,7 +8,7 @@ from rljax.envs.finite.world import FiniteEnv
 from rljax.envs.grids.maps import read_cells
 from rljax.envs.grids.world import Gridworld
 from rljax.mdp import MDP
-from rljax.settings import checked, count
+from rljax.settings import checked, count, number
 
 _SHORTEST_PATH: dict[str, Any] = {"step_reward": -1.0, "goal_reward": -1.0, "time_limit": None}
 _PLAIN_KEYS = np.uint32(0)  # so that a seed quoted for one of these tasks keeps its meaning
@@ -67,12 +67,13 @@ def dyna_maze() -> Gridworld:
     return _grid([".......#G", "..#....#.", "S.#....#.", "..#......", ".....#...", "........."], time_limit=None)
 
 
-def random_walk(length: int = 5) -> FiniteEnv:
+def random_walk(length: int = 5, left_reward: float = 0.0) -> FiniteEnv:
     """The book's example 6.2: one action, which goes left or right; 1 for leaving on the right."""
     length = checked("env.length", length, count(1, 1_000_000))
     there = np.arange(length)[:, None, None] + np.array([-1, 1])
+    rewards = (there == length) + (there < 0) * checked("env.left_reward", left_reward, number())
     leaves = (there < 0) | (there == length)
-    return _table(MDP.from_successors(there.clip(0, length - 1), 0.5, there == length, leaves, length // 2))
+    return _table(MDP.from_successors(there.clip(0, length - 1), 0.5, rewards, leaves, length // 2))
 
 
 def maximization_bias() -> FiniteEnv:

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rljax import aggregates
-from rljax.plots.colours import COLOURS
+from rljax.plots.colours import COLOURS, Palette
 from rljax.plots.figures import PathLike, canvas, literal, saved
 from rljax.results.comparison import Comparison
 from rljax.settings import checked, count
@@ -16,8 +16,8 @@ def comparison(found: Comparison, path: PathLike = None, *, top: int = len(COLOU
     means, profiles = (canvas(figure.add_subplot(1, 2, place))[1] for place in (1, 2))
     low, high = np.percentile(found.scores[rows], [2, 100])
     thresholds = np.linspace(low - 0.02 * (high - low or 1), high, 201)
-    for place, row in enumerate(rows):
-        colour, (mean, *ends) = COLOURS[place % len(COLOURS)], aggregates.interval(found.scores[row])
+    for place, (row, colour) in enumerate(zip(rows, Palette(found.result).of(found.configs.iloc[rows]), strict=True)):
+        mean, *ends = aggregates.interval(found.scores[row])
         means.plot(ends, [place] * 2, color=colour, linewidth=9, alpha=0.5, solid_capstyle="butt")
         means.plot(mean, place, "|", color=colour, markersize=16, markeredgewidth=2)
         share, *band = aggregates.profile(found.scores[row], thresholds)

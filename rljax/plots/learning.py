@@ -49,6 +49,7 @@ def curves(
     if curve not in known:
         raise unknown("curve", curve, known)
     runs = ranking.found.runs.shape[1]
+    tolerance = None if tolerance is None else checked("tolerance", tolerance, stats.confidence_level)
     if tolerance is not None and np.isnan(stats.tolerance(np.zeros(runs), tolerance).low):
         raise UsageError(f"{runs} runs are too few to tell where {tolerance:.0%} lie; use more seeds, or a lower share")
     worlds, palette = ranking.by_world(), Palette(result)

@@ -32,8 +32,11 @@ def race(tuning: Any, path: PathLike = None, *, axes: Axes | None = None) -> Fig
         stages.append(f"{len(tuning.confirmation.seeds)} fresh\nseeds")
     _stretch_near(axes, means[tuning.winner], means[reached >= reached.max() - 1, max(0, reached.max() - 2) :])
     axes.set_xticks(range(len(stages)), stages)
-    height = tuning.metric if is_one_world else f"{tuning.metric}, normalised in each world"
-    axes.set(title=f"A race of {len(means):,} configurations", ylabel=literal(f"mean {height}", 45))
+    height = f"mean {tuning.metric}" if is_one_world else "merit over the worlds; higher is better"
+    axes.set(
+        title=f"A race of {len(means):,} configurations",
+        ylabel=literal(height + " (stretched near the winner)" * (axes.get_yscale() != "linear"), 45),
+    )
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2, **SMALL_LEGEND)
     return saved(figure, path)
 
@@ -45,7 +48,8 @@ def _stretch_near(axes: Axes, winner: np.ndarray, leaders: np.ndarray) -> None:
         maps = (lambda y: np.arcsinh((y - winner[-1]) / unit), lambda y: winner[-1] + unit * np.sinh(y))
         axes.set_yscale("function", functions=maps)
         axes.autoscale_view()
-        ticks = maps[1](np.linspace(*maps[0](np.array(axes.get_ylim())), 10)[1:-1])
+        low, high = maps[0](np.array(axes.get_ylim()))
+        ticks = maps[1](np.linspace(low, high, 10)[1:-1])
         digits = -np.floor(np.log10(np.abs(np.gradient(ticks)) / 3)).astype(int)
         ticks = np.array(list(map(round, ticks, digits)))
         axes.set_yticks(ticks, [f"{tick + 0:,.10g}" for tick in ticks])

@@ -23,16 +23,20 @@ class Comparison:
 
     def __init__(self, result: "Findings", metric: str | None, bounds: Mapping[str, Any] | None) -> None:
         self.metric = result.parsed(metric or result.metric)
+        self.metric.check_one_discount(result.discounts)
         of_worlds = [name for name in result.configs if name == "env" or name.startswith("env.")]
         varied = ["env", *(name for name in of_worlds[1:] if result.configs[name].nunique() > 1)]
         names = [", ".join(map(_part, varied, row)).strip(", ") for row in result.configs[varied].to_numpy()]
         configs = result.configs.drop(columns=of_worlds[1:]).assign(env=names)
         places, worlds = pd.factorize(configs["env"])
+        _check_all_worlds(configs, worlds)
         order = np.argsort(places, kind="stable")
         found = pooled(configs.iloc[order], result.samples().runs[order], False)
         values = summary.scores(result, self.metric, found.runs.reshape(len(found.runs), len(worlds), -1))
         if np.isnan(values).all():
             raise UsageError(f"no run has a value of {self.metric.text}; choose another metric")
+        self.result, self.configs = result, result.configs.iloc[found.runs[:, 0] // len(result.seeds)]
+        """The sweep, and its first configuration for each row."""
         self.labels = found.labels
         """A row for each agent and choice of its settings."""
         self.bounds = self._bounds(values, worlds, bounds)
@@ -103,11 +107,21 @@ class Comparison:
         if strange := [name for name in given if name not in worlds]:
             raise unknown("world", strange[0], worlds)
         for world in worlds:
-            ends = np.asarray(given.get(world, ()), float)
+            if world not in given:
+                raise UsageError(f"bounds are missing for {world}; give them for every world, or for none")
+            ends = np.asarray(given[world], float)
             if ends.shape != (2,) or not np.isfinite(ends).all() or self.metric.sign * (ends[1] - ends[0]) <= 0:
                 way = "lower" if self.metric.sign > 0 else "higher"
                 raise UsageError(f"bounds need (worst, best) for {world}, with the {way} {self.metric.text} first")
         return pd.DataFrame([given[world] for world in worlds], worlds, ["worst", "best"], float)
+
+
+def _check_all_worlds(configs: pd.DataFrame, worlds: pd.Index) -> None:
+    labels = configs.drop(columns="env")
+    for _, rows in configs.groupby(list(labels), dropna=False, sort=False):
+        if len(lacking := worlds.difference(rows["env"])):
+            name = names_of(labels, rows.index[:1])[0]
+            raise UsageError(f"{name} was not run in {lacking[0]}; to be compared, each must be run in every world")
 
 
 def _part(column: str, value: Any) -> str:

@@ -1,7 +1,7 @@
 """What can rank runs: a metric's name, its direction and its meaning in words."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple, Self
 
 from rljax.base.errors import UsageError, unknown
@@ -10,7 +10,7 @@ from rljax.run.episodes import SCORE_DISCOUNT
 
 COLUMNS = (  # noqa: SIM905
     "steps episodes score mean_return final_return mean_reward final_reward mean_length regret q_error value_error "
-    "greedy_return diverged untrained"
+    "online_regret greedy_return diverged untrained"
 ).split()
 AT_OWN_DISCOUNT = ("regret", "q_error", "value_error")
 """These mean something else at each discount."""
@@ -21,7 +21,7 @@ SCORES = {
     BY_STEP: "reward a step",
 }
 CURVES = {"return": "return of finished episodes", "length": "steps an episode", "reward": "reward a step"}
-CURVES |= {"greedy_return": "return with exploring turned off"}
+CURVES |= {"greedy_return": "return with exploring turned off", "online_regret": "regret so far"}
 MEANINGS = {
     "mean_return": "the return of finished episodes, over all training",
     "final_return": "the return of finished episodes in the last tenth of training",
@@ -30,6 +30,7 @@ MEANINGS = {
     "mean_length": "the steps an episode, over all training",
     "greedy_return": "the return of the final policy on fresh episodes, with exploring turned off",
     "regret": "how far the final policy, with exploring turned off, falls short of the exact optimum",
+    "online_regret": "all that the best policy would have earned in training, less all that was earned",
     "q_error": "the error of the final action values against the exact ones",
     "value_error": "the error of the final state values against the exact ones",
     "episodes": "the episodes finished",
@@ -40,6 +41,7 @@ _NEEDS = {
     "q_error": "a finite MDP, exact scores and an agent that learns action values",
     "value_error": "a finite MDP, exact scores and an agent that predicts, such as td",
     "greedy_return": "eval_episodes above 0",
+    "online_regret": "online_regret=True (--online-regret)",
 }
 _LOWER_IS_BETTER = re.compile(r"regret|err(or)?s?(?![a-z])|loss|cost|length|^steps$|^diverged$|^untrained$", re.I)
 
@@ -72,6 +74,12 @@ class Metric(NamedTuple):
         if name in (*MEANINGS, *CURVES, "score"):
             raise UsageError(f"these results were begun by a release that did not record {name}; choose another metric")
         raise unknown("metric", name, [*curves] if area else [*columns, *curves])
+
+    def check_one_discount(self, discounts: Iterable[float]) -> None:
+        if self.name in AT_OWN_DISCOUNT and len(set(discounts)) > 1:
+            raise UsageError(
+                f"{self.name} means something else at each discount; keep to one, or choose another metric"
+            )
 
     def meaning(self, score: str) -> str:
         """In words, given those for the score."""

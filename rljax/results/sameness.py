@@ -42,6 +42,8 @@ def differing_option(stored: Json, given: Json, apart_from: Collection[str] = ()
 
 
 def _differences(stored: Json, given: Json) -> Iterator[str]:
+    if ("race" in stored) != ("race" in given):
+        yield f"it is {'a race' if 'race' in stored else 'no race'}; use another folder"
     if found := differing_option(stored, given):
         yield f"{found}; use another folder"
     for side, noun in _SIDES.items():
@@ -65,6 +67,8 @@ def _of_settings(old: Json, new: Json) -> Iterator[str]:
     changed = {*old.get("changed", ()), *new.get("changed", ())}
     for part in ("settings", "fields", "custom", "spec"):
         was, now = old.get(part, {}), new.get(part, {})
+        if part == "spec" and was.get("obs") is None:  # a world may have come to state its bounds
+            was = {name: value for name, value in was.items() if name != "obs"}
         for name in _differing(was, now):
             if part == "custom" or name in changed or (name in was and name in now):
                 yield f"{_changed(name, was.get(name), now.get(name))}; {_RESTORE}"

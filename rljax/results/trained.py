@@ -109,7 +109,10 @@ def described_agent(description: Mapping[str, Any], like: Agent | None) -> Agent
     if like is not None:
         return configure(like, description["settings"])
     if description["name"] not in agents.BUILT_IN or "network" in description["custom"]:
-        raise UsageError("this agent has code of your own, which is not stored; pass it: result.agent(i, like=agent)")
+        raise UsageError(
+            "this agent has code of your own, which is not stored; pass it: "
+            "result.agent(i, like=agent), or --agent file.py:Name@FOLDER:RUN"
+        )
     return agents.make(description["name"], **description["settings"])
 
 

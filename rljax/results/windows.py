@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 BY_EPISODE, DISCOUNTED, BY_STEP = range(3)
 """The kinds of score."""
-_COUNTED_ONCE = ("episodes", "regret", "value_error", "greedy_return")  # each window has one reading
+_COUNTED_ONCE = ("episodes", "regret", "online_regret", "value_error", "greedy_return")  # each window has one reading
 
 
 def score_kinds(result: "Findings") -> np.ndarray:

@@ -13,7 +13,17 @@ from rljax.protocol import Weighted
 FIRST_SUMS = ("returns", "episodes", "steps")
 LAST_SUMS = ("lengths", "rewards", "discounted", "gained_early", "lost_early", "terminations")
 """What an agent reports is stored between these. "returns" and "lengths" are of the episodes that ended."""
-_OUR_CURVES = ("return", "length", "reward", "score", "regret", "value_error", "greedy", "greedy_return")
+_OUR_CURVES = (
+    "return",
+    "length",
+    "reward",
+    "score",
+    "regret",
+    "online_regret",
+    "value_error",
+    "greedy",
+    "greedy_return",
+)
 _WEIGHT = "weight of "
 
 

@@ -13,7 +13,7 @@ from rljax.batching import in_any_run, when
 from rljax.compiler import keys
 from rljax.compiler.xla.hints import computed_once
 from rljax.compiler.xla.loops import repeat
-from rljax.protocol import Agent, Env
+from rljax.protocol import Agent, Env, Spec
 from rljax.run import checks
 from rljax.run.budget import Budget, EpisodeBudget, StepBudget
 from rljax.run.checks import Highest
@@ -36,6 +36,7 @@ class Run(NamedTuple):
     agent: Any
     episode: Episode
     highest: Highest
+    counts: Any
     totals: Any
     probes: Any
     episodes: Any = None
@@ -55,27 +56,31 @@ class _Moving(NamedTuple):
     agent: Any
     episode: Episode
     highest: Highest
+    counts: Any
 
 
 def start(key: jax.Array, env: Env, agent: Agent, budget: Budget, probe: Probe = lambda state: {}) -> Run:
     """A run before its first tick."""
     key = keys.apart(key, env.noise_id)
-    stream, state = keys.stream(key), first_state(key, env, agent)
+    stream, state = keys.stream(key), first_state(key, env.spec, agent)
 
     def first_episode(lane: Any) -> tuple[Episode, jax.Array]:
         episode, noted = Episode.first(env, keys.key_at(stream, 0, lane + _FIRST_RESET))
         return episode._replace(carry=_first_carry(env, agent)), noted
 
     episode, noted = _each_env(agent, first_episode)
-    moving, reported = _Moving(state, episode, Highest(noted.max(), jnp.uint32(0))), list[str]()
+    moving, reported = (
+        _Moving(state, episode, Highest(noted.max(), jnp.uint32(0)), agent.initial_counts(env.spec)),
+        list[str](),
+    )
     jax.eval_shape(lambda: reported.extend(_tick(env, agent, stream, moving, jnp.int32(0))[-1]))
     probes = jax.tree.map(lambda x: jnp.zeros((budget.points, *x.shape), x.dtype), jax.eval_shape(probe, state))
     run = Run(stream, *moving, Totals.empty(budget.points, tuple(reported)), probes)
     return run if isinstance(budget, StepBudget) else run._replace(episodes=jnp.int32(0), final_agent=state)
 
 
-def first_state(key: jax.Array, env: Env, agent: Agent) -> Any:
-    state = strongly_typed(agent.init(jax.random.fold_in(key, 1), env.spec))
+def first_state(key: jax.Array, spec: Spec, agent: Agent) -> Any:
+    state = strongly_typed(agent.init(jax.random.fold_in(key, 1), spec))
     if agent.head_start is None:
         return state
     learned = checks.head_start_of(agent, jax.eval_shape(agent.kept, state))
@@ -116,20 +121,20 @@ def advance(
 
 def _tick(env: Env, agent: Agent, stream: keys.Stream, now: _Moving, tick: jax.Array) -> tuple[_Moving, Sums, Sums]:
     """One step in each of the run's environments, then one update. Also gives what each of them adds to the totals."""
-    episode, t, highest, seen = experience(env, agent, stream, now.agent, now.episode, tick)
-    state, reported = learned_from(t, agent, stream, now.agent, tick)
-    return _Moving(state, episode, now.highest.beside(highest)), seen, reported_sums(reported)
+    episode, t, highest, seen = experience(env, agent, stream, now.agent, now.counts, now.episode, tick)
+    state, counts, reported = learned_from(t, agent, stream, now.agent, now.counts, tick)
+    return _Moving(state, episode, now.highest.beside(highest), counts), seen, reported_sums(reported)
 
 
 def experience(
-    env: Env, agent: Agent, stream: keys.Stream, state: Any, episodes: Episode, tick: jax.Array
+    env: Env, agent: Agent, stream: keys.Stream, state: Any, counts: Any, episodes: Episode, tick: jax.Array
 ) -> tuple[Episode, Transition, Highest, Sums]:
     """One step in each of the run's environments."""
     step, agent = tick * (agent.parallel_envs or 1), jax.tree.map(_single_precision, agent)
 
     def interact(lane: Any, episode: Episode) -> tuple[Episode, Transition, Highest, Sums]:
         key = keys.key_at(stream, tick, lane + _ACT)
-        decided = keys.given_to(agent.decide, key, state, episode.carry, episode.obs, step)
+        decided = keys.given_to(agent.seeing(counts, episode.obs).decide, key, state, episode.carry, episode.obs, step)
         chosen, carry, extras = checks.decision_of(agent, decided, episode.carry)
         action = computed_once(checks.action_of(agent, env.spec, chosen))
         after, reward, terminated, noted = episode.step(env, keys.key_at(stream, tick, lane + _STEP), action)
@@ -159,12 +164,15 @@ def experience(
     return _each_env(agent, interact, episodes)
 
 
-def learned_from(t: Transition, agent: Agent, stream: keys.Stream, state: Any, tick: jax.Array) -> tuple[Any, Any]:
-    """The agent's state after its update, and what that reported."""
+def learned_from(
+    t: Transition, agent: Agent, stream: keys.Stream, state: Any, counts: Any, tick: jax.Array
+) -> tuple[Any, Any, Any]:
+    """The agent's state and counts after its update, and what that reported."""
     step, agent = tick * (agent.parallel_envs or 1), jax.tree.map(_single_precision, agent)
-    return checks.update_of(
-        agent, keys.given_to(agent.update, keys.key_at(stream, tick, _UPDATE), state, t, step), state
-    )
+    key, counts = keys.key_at(stream, tick, _UPDATE), agent.counted(counts, t)
+    updated = keys.given_to(agent.seeing(counts, t.next_obs, t, key).update, key, state, t, step)
+    state, reported = checks.update_of(agent, updated, state)
+    return state, counts, reported
 
 
 def _segment_by_steps(
@@ -178,7 +186,7 @@ def _segment_by_steps(
         moving, seen, reported = _tick(env, agent, run.stream, moving, tick)
         return moving, sums + run.totals.row({"steps": 1, **seen, **reported})
 
-    moving, sums = repeat(tick, tick + ticks, one_tick, (_Moving(run.agent, run.episode, run.highest), _no_sums(run)))
+    moving, sums = repeat(tick, tick + ticks, one_tick, (_moving(run), _no_sums(run)))
     totals = run.totals.add(_of_all_envs(sums), window)
     probes = _probed(probe, moving.agent, run.probes, window, tick + ticks == budget.edges[window])
     return run._replace(**moving._asdict(), totals=totals, probes=probes), tick + ticks
@@ -229,7 +237,7 @@ def _segment_by_episodes(
         now, _ = loop
         return (now.tick < end) & in_any_run(now.episodes < budget.episodes)
 
-    first = _Counting(tick, run.episodes, _Moving(run.agent, run.episode, run.highest), run.totals, _no_sums(run))
+    first = _Counting(tick, run.episodes, _moving(run), run.totals, _no_sums(run))
     now, run = lax.while_loop(goes_on, until_milestone, (first, run._replace(agent=None, totals=None)))
     window, unended = budget.window(now.episodes), _of_all_envs(now.pending)
     return _at(run, now)._replace(totals=now.totals.gather(unended, window).settled(window)), end
@@ -256,6 +264,10 @@ def _probed(probe: Probe, state: Any, curves: Any, window: jax.Array, is_over: j
         return jax.tree.map(entered, curves, probe(state))
 
     return when(is_over, read, curves) if curves else curves
+
+
+def _moving(run: Run) -> _Moving:
+    return _Moving(run.agent, run.episode, run.highest, run.counts)
 
 
 def _at(run: Run, now: _Counting) -> Run:

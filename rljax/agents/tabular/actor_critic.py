@@ -20,5 +20,5 @@ class ActorCritic(SoftmaxPolicy):
         return PolicyAndValue(action_table(spec, 0.0), self.initial_v(spec))
 
     def update(self, key: jax.Array, state: Any, t: Transition, step: jax.Array) -> tuple[Any, dict[str, Any]]:
-        rates = self.step_size_at(step), self.value_step_size, self.discount
+        rates = self.step_size_at(step), self.present_value_step_size, self.discount
         return PolicyAndValue(*policy_gradient.actor_critic_update(state.preferences, state.v, t, *rates)), {}

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from rljax import td
+from rljax import counts, td
 from rljax.agents.tabular.base import TabularControl, action_table
 from rljax.base.transition import Transition
 from rljax.compiler import keys
@@ -15,6 +15,8 @@ from rljax.tables import read
 
 class TwoTables(NamedTuple):
     pair: jax.Array
+    updates: Any = None
+    """Of each entry, where step sizes go by count."""
 
     @property
     def q(self) -> jax.Array:
@@ -27,10 +29,11 @@ class DoubleQ(TabularControl):
     name = "double-q"
 
     def init(self, key: jax.Array, spec: Spec) -> TwoTables:
-        return TwoTables(jnp.stack([action_table(spec, self.initial_value)] * 2, axis=1))
+        pair = jnp.stack([action_table(spec, self.initial_value)] * 2, axis=1)
+        return TwoTables(pair, None if self.step_size_power is None else jnp.zeros(pair.shape, jnp.int32))
 
     def resumed(self, state: TwoTables, learned: Any) -> TwoTables:
-        return TwoTables(jnp.stack([learned.q] * 2, axis=1))
+        return state._replace(pair=jnp.stack([learned.q] * 2, axis=1))
 
     def act(self, key: jax.Array, state: TwoTables, obs: jax.Array, step: jax.Array) -> jax.Array:
         return self.explore(key, _mean(read(state.pair, obs)), step)
@@ -39,7 +42,9 @@ class DoubleQ(TabularControl):
         self, key: jax.Array, state: TwoTables, t: Transition, step: jax.Array
     ) -> tuple[TwoTables, dict[str, Any]]:
         which = (keys.word(key) >> 31).astype(jnp.int32)
-        return TwoTables(td.double_q_update(state.pair, t, which, self.step_size_at(step), self.discount)), {}
+        updates: Any = None if state.updates is None else counts.visit(state.updates, t.obs, which, t.action)
+        step_size = self.after_visits(lambda: read(updates, t.obs, which, t.action)).step_size_at(step)
+        return TwoTables(td.double_q_update(state.pair, t, which, step_size, self.discount), updates), {}
 
 
 def _mean(pair: jax.Array) -> jax.Array:

@@ -25,6 +25,7 @@ class DynaQ(TabularControl):
     planning_steps: int = setting(5, count(0, 100_000), "imagined updates after each real one", static=True)
 
     def check(self, spec: Spec) -> None:
+        super().check(spec)
         if spec.num_successors is None:
             raise UsageError("dyna-q needs the most outcomes that an action can have; set num_successors in the spec")
 
@@ -39,7 +40,11 @@ class DynaQ(TabularControl):
     def update(
         self, key: jax.Array, state: DynaState, t: Transition, step: jax.Array
     ) -> tuple[DynaState, dict[str, Any]]:
-        step_size = self.step_size_at(step)
-        q = td.q_learning_update(state.q, t, step_size, self.discount)
+        q = td.q_learning_update(state.q, t, self.step_size_at(step), self.discount)
         model = state.model.observe(t)
+
+        def step_size(imagined: Transition) -> Any:
+            """By count, it is that of the real visits to the imagined pair."""
+            return self.after_visits(lambda: model.visits(imagined.obs, imagined.action)).step_size_at(step)
+
         return DynaState(models.plan(key, q, model, self.planning_steps, step_size, self.discount), model), {}

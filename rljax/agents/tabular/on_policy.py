@@ -10,7 +10,9 @@ from rljax.agents.tabular.base import TabularControl, action_table
 from rljax.base.transition import Transition
 from rljax.batching import when
 from rljax.protocol import Spec
+from rljax.settings import flag, fraction, setting
 from rljax.tables import read
+from rljax.traces import TracedTable
 
 UNDECIDED = -1
 
@@ -61,3 +63,16 @@ class OnPolicy(TabularControl):
         return OnPolicyState(
             self.learn(state.memory, t, next_action, step), jnp.where(t.ended, UNDECIDED, next_action)
         ), {}
+
+
+class WithTraces(OnPolicy):
+    """Its memory is a table with eligibility traces."""
+
+    trace_decay: float = setting(0.9, fraction, "lambda: how slowly the credit for an earlier action fades")
+    replacing: bool = setting(True, flag, "a visit resets its trace; false adds to it, which can diverge", static=True)
+
+    def remember(self, q: jax.Array) -> TracedTable:
+        return TracedTable.of(q)
+
+    def recall(self, q: TracedTable, obs: jax.Array) -> jax.Array:
+        return q.row(obs)

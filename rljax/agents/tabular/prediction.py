@@ -46,6 +46,7 @@ class Prediction(Tabular):
         return v
 
     def check(self, spec: Spec) -> None:
+        super().check(spec)
         if self.policy is not None and not any(isinstance(x, jax.core.Tracer) for x in (self.policy, spec.legal)):
             checked_policy(self.policy, spec.num_states or 0, spec.num_actions, spec.legal)
 

@@ -48,6 +48,6 @@ class Reinforce(SoftmaxPolicy):
         step_size = self.step_size_at(step) * state.discount_so_far
         return ReinforceState(
             policy_gradient.reinforce_update(state.policy, state.baseline, t, step_size, self.discount),
-            monte_carlo.update(state.baseline, t, self.value_step_size, self.discount),
+            monte_carlo.update(state.baseline, t, self.present_value_step_size, self.discount),
             jnp.where(t.ended, 1, state.discount_so_far * self.discount).astype(jnp.float32),
         ), {}

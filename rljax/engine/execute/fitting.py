@@ -54,6 +54,7 @@ def make_plan(design: Design, max_memory: int | str | None, hosts: Hosts, saves:
 def check_metric(metric: str, plan: Plan) -> None:
     design, workloads = plan.design, plan.workloads
     names = [name.split(".", 1) for workload in workloads for name in workload.output_names]
+    names += [[kind, "online_regret"] for kind in ("column", "curve") if design.options.online_regret]
     columns, curves = ({"score", *(name for kind, name in names if kind == wanted)} for wanted in ("column", "curve"))
     columns |= {"seed", *(name for name, values in design.labels.items() if not any(map(_is_text, values)))}
     if Metric.parse(metric, columns, curves).name in OF_EPISODES and all(can_never_end(w.group) for w in workloads):

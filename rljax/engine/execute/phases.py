@@ -9,6 +9,7 @@ import jax
 
 from rljax.base.machine import cores
 from rljax.base.progress import Phase
+from rljax.engine.exact import online
 from rljax.engine.exact.answers import Answers
 from rljax.engine.execute.fitting import Plan
 from rljax.engine.execute.monitor import Report
@@ -38,7 +39,7 @@ def trained(
     plan: Plan, hosts: Hosts, folder: Folder | None, earlier: Earlier | None, conduct: Conduct
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The record and the arrays of the result."""
-    design, show = plan.design, conduct.shows
+    design, show, groups = plan.design, conduct.shows, [workload.group for workload in plan.workloads]
     with Phase("reading checkpoints", show=show):
         training = Training(plan, hosts, Checkpoints(folder.checkpoints) if folder else None, earlier)
     needed = [workload for workload in plan.workloads if training.waiting(workload)]
@@ -49,13 +50,17 @@ def trained(
         compile_all(needed, pool, hosts.check, show)
         compiled = time.perf_counter()
         _solve(needed, pool, hosts, show)
+        with Phase("solving without a discount", show=show) as phase:
+            best = [online.best_by_config(group, phase.advance) for group in groups if design.options.online_regret]
         solved = time.perf_counter()
         training.run(pool, conduct.checkpoint_every, show, conduct.callback)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the compiler
     seconds = compiled - plan.began, solved - compiled, time.perf_counter() - solved
-    provenance = description.provenance(design, [workload.group for workload in plan.workloads], *seconds)
+    provenance = description.provenance(design, groups, *seconds)
     arrays = training.outputs.arrays | description.moves_of_grids(design)
+    if best:
+        arrays |= online.online_regret(groups, best, arrays, design.options)
     if earlier:
         arrays |= added_arrays(earlier.added(len(design.pairs), design.seeds), design.num_runs)
     paths = [workload.path for workload in plan.workloads]

@@ -57,7 +57,7 @@ class Stages:
         del curves["steps"]
         if not isinstance(budget, StepBudget):
             del curves["episodes"]
-        metrics |= _failures(inputs, learned, agent.kept(loop.first_state(apart(key, env.noise_id), env, agent)))
+        metrics |= _failures(inputs, learned, agent.kept(loop.first_state(apart(key, env.noise_id), env.spec, agent)))
         if inputs.truth is not None:
             metrics["value_error"] = self._probe(inputs)(learned)["value_error"]
         if self.eval_episodes:

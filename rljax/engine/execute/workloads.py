@@ -46,6 +46,8 @@ class Workload:
             )
         if options.regret_curve and options.episodes and (agent.parallel_envs or 1) > 1:
             raise UsageError("a regret curve by episode needs num_envs=1; set that, or give steps")
+        if options.online_regret and not group.finite:
+            raise UsageError("online regret needs a finite MDP, whose optimum is known; leave out online_regret")
         evaluations = options.eval_episodes
         if evaluations is None:
             evaluations = 0 if finite and not options.eval_curve else EVAL_EPISODES

@@ -39,6 +39,7 @@ class Options:
     keep_agents: bool
     eval_curve: bool = False
     keep_state: bool = False
+    online_regret: bool = False
 
     def __post_init__(self) -> None:
         for option in dataclasses.fields(self):
@@ -220,7 +221,7 @@ def agent_labels_of(learners: Sequence[Agent]) -> list[str]:
 
 def _labels(subjects: Sequence[Any], by_settings: bool) -> list[str]:
     """Names, made unique by the settings in which namesakes differ, or else by a number."""
-    names = [name_of(subject) for subject in subjects]
+    names = [name_of(each) + "+head-start" * (getattr(each, "head_start", None) is not None) for each in subjects]
     if by_settings:
         seen: dict[tuple[str, str], set[Any]] = defaultdict(set)
         for subject, name in zip(subjects, names, strict=True):

@@ -12,6 +12,8 @@ from rljax.engine.plan.design import Design
 from rljax.results.folder import NotTheSame, is_older
 from rljax.results.identity import Identity, identities, seeds_of
 from rljax.results.sameness import difference
+from rljax.run.budget import StepBudget
+from rljax.run.curves import windows_in_a_tenth
 
 _KEEP_ALL = "a folder only grows, so keep all that it has, or use another folder"
 
@@ -60,6 +62,14 @@ def _stored_options(stored: Mapping[str, Any], design: Design) -> Any:
             f"steps was {stored['steps']} and is now {options.steps}, and its runs did not keep their state; use "
             "another folder, with keep_state=True (--keep-state) if you may want still more"
         )
+    for agent in {agent.parallel_envs or 1: agent for agent in design.agents}.values():
+        budget, lanes = design.budget(design.envs[0], agent), agent.parallel_envs or 1
+        assert isinstance(budget, StepBudget)
+        if np.append(0, budget.edges)[-1 - windows_in_a_tenth(budget.points)] * lanes < stored["steps"]:
+            raise NotTheSame(
+                f"it has {stored['steps']:,} steps, and the score needs a last tenth that comes after them; give an "
+                "eighth more steps or over"
+            )
     return dataclasses.replace(options, steps=stored["steps"], points=stored["points"])
 
 
@@ -81,7 +91,10 @@ def _places(record: Mapping[str, Any], given: Mapping[str, Any], side: str, twin
         if side == "envs" and old[variant].settings in {
             new[place].settings for place in {*range(len(new))} - {*places.values()}
         }:
-            raise NotTheSame(f"a new world ahead of {name} changes its random numbers; list the new worlds last")
+            raise NotTheSame(
+                f"a world ahead of {name} changes its random numbers; list the new worlds last, "
+                "and give the values of one world in vary"
+            )
         if stored["configurations"] == given["configurations"] and stored["pairs"] == given["pairs"]:
             raise NotTheSame(difference(stored, {**given, "seeds": stored["seeds"]}))
         config = next(number for number, pair in enumerate(stored["pairs"]) if pair[side == "agents"] == variant)

@@ -90,8 +90,17 @@ def _carry(env: Env, agent: Agent, number: jax.Array) -> Any:
     return _unknown(agent.initial_carry(env.spec), number, 4)
 
 
+def _seeing(env: Env, agent: Agent, key: jax.Array, number: jax.Array) -> Agent:
+    if (counts := agent.initial_counts(env.spec)) is None:
+        return agent
+    t = Transition(number, number, jnp.float32(0), number, False, False)
+    return agent.seeing(_unknown(counts, number, 5), number + 1, t, key)
+
+
 def _decided(env: Env, agent: Agent, key: jax.Array, number: jax.Array) -> Any:
-    return agent.decide(key, _state(env, agent, key, number), _carry(env, agent, number), _obs(env, number), number)
+    return _seeing(env, agent, key, number).decide(
+        key, _state(env, agent, key, number), _carry(env, agent, number), _obs(env, number), number
+    )
 
 
 def _transition(env: Env, agent: Agent, key: jax.Array, number: jax.Array) -> Transition:
@@ -119,11 +128,11 @@ _AGENT_CALLS: Calls = {
     "parallel_envs": lambda env, agent, key, n: _facts(agent.parallel_envs),
     "estimates": lambda env, agent, key, n: _facts(agent.estimates),
     "init": lambda env, agent, key, n: agent.init(key, env.spec),
-    "act": lambda env, agent, key, n: agent.act(key, _state(env, agent, key, n), _obs(env, n), n),
+    "act": lambda env, agent, key, n: _seeing(env, agent, key, n).act(key, _state(env, agent, key, n), _obs(env, n), n),
     "initial_carry": lambda env, agent, key, n: agent.initial_carry(env.spec),
     "decide": _decided,
     "play": lambda env, agent, key, n: agent.play(key, _state(env, agent, key, n), _carry(env, agent, n), _obs(env, n)),
-    "update": lambda env, agent, key, n: agent.update(
+    "update": lambda env, agent, key, n: _seeing(env, agent, key, n).update(
         key, _state(env, agent, key, n), _transition(env, agent, key, n), n
     ),
     "values": lambda env, agent, key, n: agent.values(_state(env, agent, key, n), _obs(env, n)),

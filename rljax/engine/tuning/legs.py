@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from rljax.base.errors import UsageError
 from rljax.engine.execute.fitting import check_metric, make_plan
 from rljax.engine.execute.phases import Conduct
 from rljax.engine.hosts.meeting import Hosts
@@ -18,7 +17,7 @@ from rljax.engine.storage.earlier import Earlier
 from rljax.engine.sweeps import swept
 from rljax.engine.tuning.race import Leg, Readings
 from rljax.results import summary
-from rljax.results.metrics import AT_OWN_DISCOUNT, Metric
+from rljax.results.metrics import Metric
 
 
 class Legs:
@@ -36,7 +35,8 @@ class Legs:
         )
         if metric is not None:
             check_metric(metric, plan)
-        _check_discounts(design, metric or ("value_error" if design.agents[0].estimates == "v" else ""))
+        name = (metric or "value_error" * (design.agents[0].estimates == "v")).rpartition(":")[2]
+        Metric.parse(name, [name], ()).check_one_discount(agent.discount for agent in design.agents)
 
     @functools.cached_property
     def metric(self) -> Metric:
@@ -91,11 +91,3 @@ def only(design: Design, agents: np.ndarray, seeds: np.ndarray) -> Design:
     return dataclasses.replace(
         design, agents=[design.agents[n] for n in agents], pairs=pairs, labels=labels, seeds=seeds
     )
-
-
-def _check_discounts(design: Design, metric: str) -> None:
-    name = metric.rpartition(":")[2]
-    if name in AT_OWN_DISCOUNT and len({agent.discount for agent in design.agents}) > 1:
-        raise UsageError(
-            f"{name} means something else at each discount; keep to one discount, or choose another metric"
-        )

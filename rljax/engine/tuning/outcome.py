@@ -11,10 +11,10 @@ from rljax.engine.plan.design import ENV_PREFIX
 from rljax.engine.result import Result
 from rljax.protocol import Agent
 from rljax.results import folder as files
-from rljax.results import summary
+from rljax.results import summary, trained
 from rljax.results.identity import seeds_of
 from rljax.results.table import drawn, span, wrapped
-from rljax.results.text import cell, label, names_of, write_csv
+from rljax.results.text import cell, label, write_csv
 from rljax.settings import checked, code_fields, count
 
 CONFIRMATION, PICTURE = "confirmation", "race.png"
@@ -41,7 +41,7 @@ class Tuning:
 
     @property
     def best(self) -> dict[str, Any]:
-        """The winner's settings. Of several agents, `configs` says first which one won."""
+        """The winner's searched and varied settings."""
         labels = self.record["specification"]["configurations"]
         code = code_fields(self._agent) if self._agent else {}
         found = {
@@ -49,6 +49,11 @@ class Tuning:
         }
         has = self.confirmation.record["specification"]["agents"][0]["settings"]
         return {name: value for name, value in found.items() if value is not None or name in has}
+
+    @property
+    def agent(self) -> Agent:
+        """The winner, untrained, with all its settings."""
+        return self._agent or trained.described_agent(self.confirmation.record["specification"]["agents"][0], None)
 
     @property
     def score(self) -> stats.Interval:
@@ -63,7 +68,7 @@ class Tuning:
 
     @functools.cached_property
     def standings(self) -> pd.DataFrame:
-        """Each configuration's mean at each stage that it reached. Of several worlds, it is their normalised mean."""
+        """Each configuration's mean at each stage that it reached. Of several worlds, it is their merit."""
         sign = self.confirmation.parsed(self.metric).sign if self._worlds == 1 else 1
         early, final = (sign * self._arrays[f"{name}_merit"] for name in ("early", "final"))
         stages = (
@@ -104,7 +109,7 @@ class Tuning:
         """The race and its outcome, as the command prints them."""
         rows, result = self.configs.head(checked("top", top, count(1))), self.confirmation
         columns = {name: list(map(label, rows[name])) for name in ("agent", *self._settings, "status", "seeds")}
-        heading = self.metric if self._worlds == 1 else f"normalised {self.metric}"
+        heading = self.metric if self._worlds == 1 else "merit"
         grid = self._size * self._worlds * self._seeds * result.columns["steps"].mean()
         mean, low, high = self.score
         verdict = (
@@ -118,6 +123,7 @@ class Tuning:
         return "\n".join([
             wrapped(f"{title}."),
             "The furthest first. The race's own means flatter those that it picked.",
+            *["merit: the worlds' mean, where 0 is the first round's median and 1 its best."] * (self._worlds > 1),
             drawn(columns | {label(heading): list(map(cell, rows["mean"]))}),
             *[f"... and {self._size - len(rows):,} more"] * (self._size > len(rows)),
             "",
@@ -127,7 +133,8 @@ class Tuning:
     @property
     def name(self) -> str:
         """The winner, in words."""
-        return names_of(self._labels.loc[: self._size - 1, ["agent", *self._settings]], [self.winner])[0]
+        winner = self._labels.iloc[self.winner]
+        return ", ".join([label(winner["agent"]), *(f"{name}={label(winner[name]) or 'none'}" for name in self.best)])
 
     def write(self, folder: files.Folder) -> None:
         """To a folder that has been claimed."""

@@ -66,7 +66,9 @@ def tune(
         raise UsageError('space must be a dict of ranges, such as {"step_size": rljax.search.log(0.01, 1)}')
     if of_worlds := [name for name in space if name.startswith(ENV_PREFIX)]:
         raise UsageError(f"tuning {of_worlds[0]} would only find the easiest world; give its values in vary (--set)")
-    options = Options(steps, episodes, None, exact, False, eval_episodes, True)
+    options = Options(
+        steps, episodes, None, exact, False, eval_episodes, True, online_regret="online_regret" in str(metric)
+    )
     design = make_design(env, agent, vary, search.sobol(space, samples, search_seed), seeds, options)
     design = only(design, np.arange(len(design.agents)), design.seeds)
     if design.num_runs > _MOST_RUNS:

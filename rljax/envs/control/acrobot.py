@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from rljax.protocol import Env, Outcome, Spec, time_limit_setting
 from rljax.settings import number, positive, setting
+from rljax.spaces import Box
 
 _MAX_SPINS = (4 * math.pi, 9 * math.pi)
 
@@ -27,7 +28,8 @@ class Acrobot(Env):
 
     @property
     def spec(self) -> Spec:
-        return Spec(num_actions=3, obs_shape=(6,))
+        highest = 1, 1, 1, 1, *_MAX_SPINS
+        return Spec(num_actions=3, obs=Box([-each for each in highest], highest))
 
     def reset(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         state = jax.random.uniform(key, (4,), jnp.float32, -0.1, 0.1)

@@ -5,8 +5,10 @@ import jax.numpy as jnp
 
 from rljax.protocol import Env, Outcome, Spec, time_limit_setting
 from rljax.settings import number, positive, setting
+from rljax.spaces import Box
 
 _LEFT_END, _RIGHT_END = -1.2, 0.6
+_USUAL_SPEED = 0.07  # a spec's bounds are fixed, and `max_speed` can be swept
 
 
 class MountainCar(Env):
@@ -15,12 +17,12 @@ class MountainCar(Env):
     time_limit: int = time_limit_setting(200)
     force: float = setting(0.001, number(0), "speed that a push adds")
     gravity: float = setting(0.0025, number(), "speed that the steepest slope takes")
-    max_speed: float = setting(0.07, positive, "speed limit")
+    max_speed: float = setting(_USUAL_SPEED, positive, "speed limit")
     goal_position: float = setting(0.5, number(_LEFT_END, _RIGHT_END), "where the flag is")
 
     @property
     def spec(self) -> Spec:
-        return Spec(num_actions=3, obs_shape=(2,))
+        return Spec(num_actions=3, obs=Box([_LEFT_END, -_USUAL_SPEED], [_RIGHT_END, _USUAL_SPEED]))
 
     def reset(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         state = jnp.stack([jax.random.uniform(key, (), jnp.float32, -0.6, -0.4), jnp.float32(0)])

@@ -1,0 +1,1 @@
+"""Learners whose values are sums of weights."""

@@ -30,7 +30,7 @@ def tasks():
     lure = rljax.MDP.from_outcomes(
         {s: [[(1, s + 1, 100 * (s == 7), s == 7)], [(1, 0, 0.3 * (s == 0), True)]] for s in range(8)} | {8: []}
     )
-    slow = {"epsilon_steps": search.log(1000, 90_000), "step_size": search.log(0.01, 1)}
+    slow = {"epsilon_steps": search.log(1000, 90_000, whole=True), "step_size": search.log(0.01, 1)}
     learning = {"learning_rate": search.log(1e-5, 3e-2), "discount": search.linear(0.8, 0.999)}
     small = {"samples": 32, "seeds": 16, "true_seeds": 96}
     return {

@@ -21,7 +21,8 @@ def best_within(seconds, task, seed):
 
     def objective(trial):
         settings = {
-            name: trial.suggest_float(name, axis.low, axis.high, log=axis.log) for name, axis in task.space.items()
+            name: (trial.suggest_int if axis.whole else trial.suggest_float)(name, axis.low, axis.high, log=axis.log)
+            for name, axis in task.space.items()
         }
         seeds = range(SEEDS * trial.number, SEEDS * (trial.number + 1))
         for window, value in enumerate(readings(settings, seeds), 1):

@@ -29,6 +29,8 @@ class Conduct(NamedTuple):
     max_memory: int | str | None
     progress: bool
     callback: Callable[[Report], Any] | None = None
+    runs_at_once: int | None = None
+    """What blocks are shaped for, in place of the runs that there are, so that several sweeps share their programs."""
 
     @property
     def shows(self) -> bool:
@@ -44,7 +46,7 @@ def trained(
         training = Training(plan, hosts, Checkpoints(folder.checkpoints) if folder else None, earlier)
     needed = [workload for workload in plan.workloads if training.waiting(workload)]
     for workload in needed:
-        workload.fit(training.waiting(workload), plan.memory)
+        workload.fit(conduct.runs_at_once or training.waiting(workload), plan.memory)
     pool = workers()
     try:
         compile_all(needed, pool, hosts.check, show)

@@ -11,6 +11,9 @@ import numpy as np
 
 from rljax import search
 from rljax.base.errors import UsageError
+from rljax.base.machine import cores
+from rljax.compiler import device
+from rljax.compiler.kernels import WIDEST
 from rljax.engine.execute.phases import Conduct
 from rljax.engine.plan import description
 from rljax.engine.plan.design import ENV_PREFIX, Design, Options, make_design
@@ -75,7 +78,10 @@ def tune(
         raise UsageError(f"a race among {design.num_runs:,} runs passes the limit of {_MOST_RUNS:,}; use fewer samples")
     points = design.budget(design.envs[0], design.agents[0]).points
     stop_early = bool(stop_early and steps and steps // 4 >= points * max(a.parallel_envs or 1 for a in design.agents))
-    conduct = Conduct(checked("checkpoint_every", checkpoint_every, positive), max_memory, progress)
+    one_vector_a_core = WIDEST * cores() if device.on_cpu() else None  # an accelerator takes each leg as one block
+    conduct = Conduct(
+        checked("checkpoint_every", checkpoint_every, positive), max_memory, progress, None, one_vector_a_core
+    )
     folder, record, arrays = None if out is None else Folder(out), dict[str, Any](), None
     legs = Legs(design, metric, folder.checkpoints if folder else None, conduct)
     with contextlib.ExitStack() as stack:

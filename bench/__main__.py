@@ -18,6 +18,7 @@ SUITES = [
     "studies",
     "released",
     "width",
+    "shares",
     "planning",
     "exact",
     "intervals",

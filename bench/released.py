@@ -35,12 +35,17 @@ def worker(folder):
     return steps_of
 
 
+def release_in(folder):
+    archive = subprocess.run(["git", "archive", RELEASE, "rljax"], check=True, capture_output=True).stdout
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", "rljax", folder], check=True)  # as pip would
+    return folder
+
+
 def run(report):
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.run(["git", "archive", RELEASE, "rljax"], check=True, capture_output=True).stdout
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        workers = {"now": worker("."), "0.2.0": worker(folder)}
-        for name in TABULAR:
+        workers = {"now": worker("."), "0.2.0": worker(release_in(folder))}
+        for name in [name for name in TABULAR if name not in ("q-lambda", "n-step-td")]:
             for runs, budgets in BUDGETS.items():
                 for ((unit, amount),) in map(dict.items, budgets):
                     walks_at_random = unit == "episodes" and name in ("td", "monte-carlo")

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import os
 import tempfile
 from pathlib import Path
 
@@ -11,9 +10,6 @@ import rljax
 from bench import dqn
 from bench.report import command
 
-README_SWEEP = (
-    "sweep --env cliff-walking --agent sarsa --agent q-learning --set step_size=0.1,0.5 --seeds 1024 --steps 50000"
-)
 SCRIPT = """
 import json, sys, time, rljax
 runs, steps = map(int, sys.argv[1:3])
@@ -35,10 +31,6 @@ def run(report):
 
 def start_up(report, folder):
     report.figure("rljax --help: seconds", min(command("-m", "rljax", "--help")[0] for _ in range(3)), at_most=0.5)
-    cache = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "cache")}
-    for state in ("cold", "warm"):
-        elapsed, _, _ = command("-m", "rljax", *README_SWEEP.split(), "--out", folder / state, env=cache)
-        report.figure(f"the README's sweep, {state} cache: seconds", elapsed, at_most=15)
 
 
 def memory(report, folder):

@@ -23,7 +23,10 @@ Apply = Callable[[Any, Any], jax.Array]
 def targets(
     params: Any, target_params: Any, apply: Apply, batch: Transition, discount: ArrayLike, double: bool = False
 ) -> jax.Array:
-    """y = r + discount * max q(x', .), or r at a terminal state. With `double`, `params` choose the action."""
+    """y = r + discount * max q(x', .), or r at a terminal state. With `double`, `params` choose the action.
+
+    `batch` is a `Transition` with a leading axis, and `apply(params, x)` gives `[batch, A]` values. y is `[batch]`.
+    """
     params, target_params = jax.lax.stop_gradient((params, target_params))
     choosing = apply(params, batch.next_obs) if double else None
     return targets_from(apply(target_params, batch.next_obs), batch, discount, choosing)

@@ -44,6 +44,8 @@ def sarsa_update(
     """Move the value of the window's first action toward its n-step return.
 
     `next_action` is the action chosen after the last transition that counts.
+
+    The return is r(0) + ... + discount^(n - 1) r(n - 1) + discount^n q(s', a'), for `[S, A]` q and an `[n]` window.
     """
     t, bootstrap_discount, _ = fold(window, discount, valid)
     return td.sarsa_update(q, t, next_action, step_size, bootstrap_discount)

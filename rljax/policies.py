@@ -13,6 +13,8 @@ from rljax.compiler import keys
 from rljax.tables import ILLEGAL, largest, pick, total, widened
 
 _LEAST_LEGAL = float(np.nextafter(np.float32(ILLEGAL), np.float32(0)))
+NO_PROBABILITIES = 2**30
+"""Stands for the action of an exploration rule that gave none. It stops the sweep, as any action out of range does."""
 
 
 def greedy(key: jax.Array, q: ArrayLike) -> jax.Array:
@@ -46,7 +48,13 @@ def greedy_probs(q: ArrayLike) -> jax.Array:
 
 
 def epsilon_greedy_probs(q: ArrayLike, epsilon: ArrayLike) -> jax.Array:
-    """The probabilities that `epsilon_greedy` samples from."""
+    """The probabilities that `epsilon_greedy` samples from.
+
+    epsilon / A for each of the `[..., A]` actions, and the rest shared among the best.
+
+    >>> rljax.policies.epsilon_greedy_probs(jnp.array([1.0, 3.0, 3.0, 0.0]), 0.5).tolist()
+    [0.125, 0.375, 0.375, 0.125]
+    """
     return epsilon * normalised(widened(q) > ILLEGAL) + (1 - epsilon) * greedy_probs(q)
 
 

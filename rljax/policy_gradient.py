@@ -14,7 +14,10 @@ from rljax.tables import chosen, largest, read, total, widened
 
 
 def score(preferences: jax.Array, action: ArrayLike) -> jax.Array:
-    """The gradient of log pi(action) with respect to one state's `preferences`."""
+    """The gradient of log pi(action) with respect to one state's `preferences`.
+
+    Under a softmax of `[A]` preferences, it is one_hot(action) - pi.
+    """
     return (jnp.arange(len(preferences)) == action) - policies.softmax_probs(preferences)
 
 
@@ -38,7 +41,10 @@ def actor_critic_update(
     value_step_size: ArrayLike,
     discount: ArrayLike,
 ) -> tuple[jax.Array, jax.Array]:
-    """preferences += step_size * error * score, and v(s) += value_step_size * error, for the TD(0) error."""
+    """preferences += step_size * error * score, and v(s) += value_step_size * error, for the TD(0) error.
+
+    `preferences` is `[S, A]` and `v` is `[S]`; it returns both.
+    """
     error = td.td0_error(v, t, discount)
     direction = score(read(preferences, t.obs), t.action)
     return td.nudge(preferences, t.obs, by=step_size * error * direction), td.nudge(

@@ -16,6 +16,9 @@ def discounted_returns(
     """G(t) = r(t) + discount * G(t + 1) for every step of `rewards`, `[T]`.
 
     Nothing flows back across a step that `terminated`. `bootstrap` is the value of what follows the last step.
+
+    >>> rljax.returns.discounted_returns(jnp.array([1.0, 2.0, 4.0]), 0.5).tolist()
+    [3.0, 4.0, 4.0]
     """
     rewards = widened(rewards)
     chex.assert_rank([rewards, discount, bootstrap], [1, 0, 0])
@@ -50,6 +53,9 @@ def lambda_returns(
 
     `next_values` are of the steps' real successors. The other arguments are one value, or one for each step. After a
     step that `terminated` nothing counts; after the last step, or one that was `truncated`, its next value does.
+
+    >>> rljax.returns.lambda_returns(jnp.array([1.0, 1.0]), jnp.array([4.0, 2.0]), 1.0, 0.5).tolist()
+    [4.5, 3.0]
     """
     rewards, next_values = widened(rewards), widened(next_values)
     _check_shapes(rewards, next_values=next_values)

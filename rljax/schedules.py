@@ -6,7 +6,11 @@ from jax.typing import ArrayLike
 
 
 def linear(step: ArrayLike, start: ArrayLike, end: ArrayLike, steps: ArrayLike) -> jax.Array:
-    """A straight line from `start` to `end` over `steps` steps, and `end` from then on."""
+    """A straight line from `start` to `end` over `steps` steps, and `end` from then on.
+
+    >>> rljax.schedules.linear(jnp.array([0, 50, 200]), 1.0, 0.5, steps=100).tolist()
+    [1.0, 0.75, 0.5]
+    """
     done = _progress(step, steps)
     return (1 - done) * start + done * end
 

@@ -37,10 +37,12 @@ class Range:
 
 
 def linear(low: float, high: float, whole: bool = False) -> Range:
+    """A range that is drawn from evenly."""
     return Range(low, high, False, whole)
 
 
 def log(low: float, high: float, whole: bool = False) -> Range:
+    """A range in which each factor of ten is as likely as another."""
     return Range(low, high, True, whole)
 
 

@@ -32,6 +32,9 @@ def interval(samples: Any, statistic: str = "mean", confidence: float = 0.95) ->
 
     The mean's is Student's, stretched toward a long tail; the iqm's is Tukey and McLaughlin's; the median's lies
     between order statistics.
+
+    >>> [round(float(x), 2) for x in rljax.stats.interval([1, 2, 3])]
+    [2.0, -0.48, 4.48]
     """
     if statistic not in STATISTICS:
         raise UsageError(f"statistic must be one of {', '.join(STATISTICS)}, not {statistic!r}")

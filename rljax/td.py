@@ -53,7 +53,12 @@ def nudge(table: ArrayLike, *index: ArrayLike, by: ArrayLike) -> jax.Array:
 
 
 def td0_update(v: ArrayLike, t: Transition, step_size: ArrayLike, discount: ArrayLike) -> jax.Array:
-    """v(s) += step_size * `td0_error`."""
+    """v(s) += step_size * `td0_error`.
+
+    >>> t = rljax.Transition(obs=0, action=1, reward=1.0, next_obs=1, terminated=False)
+    >>> rljax.td.td0_update(jnp.array([0.0, 4.0]), t, step_size=0.5, discount=0.5).tolist()
+    [1.5, 4.0]
+    """
     return nudge(v, t.obs, by=step_size * td0_error(v, t, discount))
 
 
@@ -65,7 +70,12 @@ def sarsa_update(
 
 
 def q_learning_update(q: ArrayLike, t: Transition, step_size: ArrayLike, discount: ArrayLike) -> jax.Array:
-    """q(s, a) += step_size * `q_learning_error`."""
+    """q(s, a) += step_size * `q_learning_error`.
+
+    >>> t = rljax.Transition(obs=0, action=1, reward=1.0, next_obs=1, terminated=False)
+    >>> rljax.td.q_learning_update(jnp.array([[0.0, 0.0], [2.0, 4.0]]), t, step_size=0.5, discount=0.5).tolist()
+    [[0.0, 1.5], [2.0, 4.0]]
+    """
     return nudge(q, t.obs, t.action, by=step_size * q_learning_error(q, t, discount))
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from rljax.base.errors import UsageError
 from rljax.tables import entry, read, write
 
 _MIX = np.uint32(0x9E3779B1)
@@ -28,8 +29,11 @@ def active(
     >>> rljax.tiles.active([0.3], 0, 1, tilings=2, tiles=2).tolist()
     [0, 4]
     """
+    if not all(isinstance(end, jax.core.Tracer) or np.isfinite(end).all() for end in (low, high)):
+        raise UsageError("tiles need finite bounds; give the range in which the points mostly lie")
+    low, high = jnp.asarray(low, jnp.float32), jnp.asarray(high, jnp.float32)
     point, slices = jnp.asarray(point, jnp.float32).ravel(), tilings * tiles
-    scale = slices / jnp.where(jnp.greater(high, low), jnp.subtract(high, low), jnp.inf)
+    scale = slices / jnp.where(high > low, high - low, jnp.inf)
     places = jnp.clip((point - low) * scale, 0, slices - 1).astype(jnp.int32).astype(jnp.uint32)
     is_hashed = num_features(len(point), tilings, tiles, most + 1) > most
 

@@ -87,7 +87,16 @@ def per_row(values: jax.Array, table: jax.Array) -> jax.Array:
 def td_lambda_update(
     v: TracedTable, t: Transition, step_size: ArrayLike, discount: ArrayLike, trace_decay: ArrayLike
 ) -> TracedTable:
-    """TD(lambda) with accumulating traces, which end with the episode."""
+    """TD(lambda) with accumulating traces, which end with the episode.
+
+    trace(s) += step_size; v += error * trace; trace *= discount * lambda. `v` holds an `[S]` table.
+
+    >>> v = rljax.traces.TracedTable.of(jnp.zeros(3))
+    >>> for t in (rljax.Transition(0, 0, 0.0, 1, False), rljax.Transition(1, 0, 8.0, 2, True)):
+    ...     v = rljax.traces.td_lambda_update(v, t, step_size=0.5, discount=1.0, trace_decay=0.5)
+    >>> v.table.tolist()
+    [2.0, 4.0, 0.0]
+    """
     value = v.row(t.obs)
     error = td.td_error(value, v.row(t.next_obs), t, discount)
     return v.step(t.obs, value, v.row_trace(t.obs) + step_size, error, fading(t, discount * trace_decay))
@@ -102,7 +111,10 @@ def sarsa_lambda_update(
     trace_decay: ArrayLike,
     replacing: bool = False,
 ) -> TracedTable:
-    """SARSA(lambda). A visit adds to the action's trace, or with `replacing` resets it."""
+    """SARSA(lambda). A visit adds to the action's trace, or with `replacing` resets it.
+
+    q += (r + discount * q(s', a') - q(s, a)) * trace; trace *= discount * lambda. `q` holds an `[S, A]` table.
+    """
     return _credited(q, t, entry(q.row(t.next_obs), next_action), step_size, discount, trace_decay, replacing)
 
 

@@ -60,8 +60,8 @@ def test_power_one_gives_the_sample_average(name):
     for s, a, r, *_ in itertools.chain(*map(steps_of, episodes())):
         seen[(s,) if agent.estimates == "v" else (s, a)].append(r)
     state = recorded.learn(agent, SPEC, episodes())
-    table = state.v if agent.estimates == "v" else state.q
-    assert_allclose([table[place] for place in seen], [np.mean(rewards) for rewards in seen.values()], atol=1e-5)
+    values = state.v if agent.estimates == "v" else state.q
+    assert_allclose([values[place] for place in seen], [np.mean(rewards) for rewards in seen.values()], atol=1e-5)
 
 
 def test_n_step_td_is_the_books():
@@ -113,9 +113,9 @@ def test_van_hasselts_grid():
         return [(1, (0, 2), 5, True)] if (row, column) == (0, 2) else [(0.5, after, r, False) for r in (-12, 10)]
 
     moves = [(-1, 0), (0, 1), (1, 0), (0, -1)]
-    table = {cell: [outcomes(*cell, move) for move in moves] for cell in itertools.product(range(3), repeat=2)}
+    rows = {cell: [outcomes(*cell, move) for move in moves] for cell in itertools.product(range(3), repeat=2)}
     vary = {"step_size_power": [1, 0.8], "step_size": 1, "epsilon": 1, "epsilon_power": 0.5, "discount": 0.95}
-    world = envs.from_mdp(MDP.from_outcomes(table, {(2, 0): 1}))
+    world = envs.from_mdp(MDP.from_outcomes(rows, {(2, 0): 1}))
     result = rljax.sweep(world, ["q-learning", "double-q"], vary=vary, seeds=2000, steps=10_000, **QUIET)
     tables = np.concatenate([result.arrays()[f"group{group}.agent.q"] for group in (0, 1)])
     assert_allclose(result.columns["final_reward"].reshape(4, -1).mean(axis=1), [-1, -0.9, -0.17, 0.15], atol=0.06)
@@ -154,7 +154,10 @@ def test_counts_are_kept_only_when_needed_and_survive_more_steps(tmp_path):
         ("windy", agents.Sarsa(epsilon_schedule="exponential"), "epsilon_end"),
         ("windy", agents.TD(step_size_schedule="exponential", step_size_end=0), "above 0"),
         ("windy", agents.Sarsa(exploration=lambda key, q, tries, step: q.argmax()), "4 probabilities"),
-        ("mountain-car", agents.LinearSarsa(ucb=1), "numbered states"),
+        ("windy", agents.Sarsa(exploration=lambda key, q, tries, step: q + 1), "exploration.*add up to 1"),
+        ("windy", agents.QLearning(exploration=lambda key, q, tries, step: q * jnp.nan), "exploration.*add up to 1"),
+        ("windy", agents.Sarsa(exploration=lambda q, tries, step: q), "function of"),
+        ("mountain-car", agents.LinearSarsa(ucb=1), "ucb.*numbered states"),
         ("cartpole", agents.LinearSarsa(), "need bounds"),
         ("cartpole", agents.LinearSarsa(bounds=Box([-1, -1], 1)), "each of the 4"),
     ],
@@ -187,15 +190,15 @@ def test_linear_sarsa_on_numbered_states_is_sarsa():
 
 
 def test_blackjack_is_gymnasiums():
-    world, table = envs.make("blackjack"), gymnasium.make("Blackjack-v1").unwrapped
+    world, casino = envs.make("blackjack"), gymnasium.make("Blackjack-v1").unwrapped
     solution, earned = planning.solve(world, 1), collections.defaultdict(list)
     numbers = {name: state for state, name in enumerate(world.tables.state_names)}
-    table.reset(seed=0)
+    casino.reset(seed=0)
     for _ in range(30_000):
-        obs, ended = table.reset()[0], False
+        obs, ended = casino.reset()[0], False
         first = state = numbers[(*obs[:2], "natural") if obs[0] == 21 else obs]
         while not ended:
-            obs, reward, ended, *_ = table.step(int(solution.policy[state].argmax()))
+            obs, reward, ended, *_ = casino.step(int(solution.policy[state].argmax()))
             state = numbers.get(obs)
         earned[first].append(reward)
     gaps = np.concatenate([np.subtract(rewards, solution.v[state]) for state, rewards in earned.items()])
@@ -212,6 +215,10 @@ def test_deep_sea_hides_one_treasure():
     assert planning.evaluate(world, np.zeros(36, int), 1).start_value < 0
 
 
+def table(*states):
+    return envs.from_mdp(MDP.from_outcomes(states))
+
+
 def swimming_right():
     """The share of the time at the far end, by detailed balance, times what a step there pays."""
     weights = np.cumprod([1, 0.6 / 0.05, 7, 7, 7, 0.35 / 0.4])
@@ -226,7 +233,11 @@ def swimming_right():
         (envs.make("cliff-walking"), -13, 0),
         (envs.make("cliff-walking", time_limit=5), -5, 0),
         (envs.make("frozen-lake"), 0.74419, 0),
-        (envs.make("frozen-lake", time_limit=None), 14 / 17, 0),
+        (envs.make("dyna-maze"), 0, 1 / 14),
+        (envs.make("random-walk", length=41), 0.5, 0),
+        (table([[(1, 0, 0, False)], [(1, 1, -1, False)]], [[(1, 0, 10, True)]]), 0, 4.5),  # waiting is free
+        (table([[(1, 0, 0.01, False)], [(1, 0, 1, True)]]), 0, 1),
+        (table([[(0.9, 0, 1, True), (0.1, 1, 0, False)]], [[(1, 1, -1, False)]]), 0, -1),  # a trap is certain
     ],
 )
 def test_online_regret_is_against_the_exact_optimum(world, an_episode, a_step):

@@ -138,6 +138,9 @@ def test_xla_copies_no_replay_buffer_at_each_step():
     text = train.lower(jax.random.split(jax.random.key(0), 3)).compile().as_text()
     stepping = [each for each in compiled.loops(text) if each.trips is None and each.launches]
     assert stepping and max(each.largest_copy for each in stepping) < 997
+    swapping = jax.jit(lambda n, a, b: jax.lax.fori_loop(0, n, lambda _, pair: pair[::-1], (a, b)))
+    (loop,) = compiled.loops(swapping.lower(3, *np.zeros((2, 3, 997))).compile().as_text())
+    assert loop.largest_copy == 3 * 997  # so the patterns still find a copy in this XLA's text
 
 
 def test_the_gpus_form_of_elimination_finds_the_published_value(as_if_on):

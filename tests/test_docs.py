@@ -1,11 +1,14 @@
 """The code in the README, the docs and examples/ runs, and what it claims holds."""
 
+import doctest
 import functools
+import importlib
 import re
 import runpy
 import shlex
 from pathlib import Path
 
+import jax
 import pytest
 
 import rljax
@@ -65,3 +68,13 @@ def test_every_function_on_the_lectures_page_exists():
     names = re.findall(r"`([\w.]+)`(?=[, ]+[`|])", table.partition("|---|")[2])
     assert len(names) > 30
     assert all(callable(functools.reduce(getattr, name.split("."), rljax)) for name in names)
+
+
+@pytest.mark.slow
+def test_the_examples_in_docstrings():
+    paths = [path.relative_to(ROOT) for path in (ROOT / "rljax").rglob("*.py") if ">>> " in path.read_text("utf-8")]
+    modules = [
+        importlib.import_module(".".join(path.with_suffix("").parts).removesuffix(".__init__")) for path in paths
+    ]
+    results = [doctest.testmod(module, extraglobs={"rljax": rljax, "jax": jax, "jnp": jax.numpy}) for module in modules]
+    assert len(results) > 10 and all(attempted and not failed for failed, attempted in results)

@@ -80,7 +80,7 @@ def test_without_cgroups_the_machine_counts(cgroups):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux keeps to ulimit -v")
-def test_a_sweep_goes_in_waves_under_ulimit():
+def test_a_sweep_goes_a_few_runs_at_a_time_under_ulimit():
     """Sixteen runs of 0.2 GiB, all of which would start at once, with 3 GiB of addresses left."""
     script = """
         import resource, jax, psutil, rljax

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import rljax
 from rljax import MDP, UsageError, agents, envs, planning
+from rljax.compiler import cpu
 from rljax.engine.exact import answers
 from rljax.engine.plan.design import Options, make_design
 
@@ -65,10 +67,11 @@ def test_regret_in_a_large_world_and_as_a_curve():
     assert result.runs["q_error"].isna().all()
 
 
-def test_waves_give_the_same_results(result):
+def test_small_blocks_give_the_same_results(result):
     reports = []
     found = rljax.sweep(GRIDS, "q-learning", **SETTINGS, max_memory="400KiB", callback=reports.append)
-    assert max(len(report.runs) for report in reports) <= 10
+    sizes = [len(report.runs) for report in reports if report.runs["finished"].all()]
+    assert sum(sizes) == len(result.runs) and len(sizes) > 4 and max(sizes) <= 10
     pd.testing.assert_frame_equal(found.runs, result.runs, check_exact=True)
 
 
@@ -82,11 +85,15 @@ def test_new_values_compile_nothing_and_each_mdp_is_solved_once(result, monkeypa
         compiled.extend([event] * ("backend_compile" in event))
 
     jax.monitoring.register_event_duration_secs_listener(listener)
-    rljax.sweep(
-        GRIDS, agents.QLearning(discount=0.9), vary={"epsilon": [0, 1], "env.slip": [0.3, 1]}, seeds=5, steps=700
-    )
-    jax.monitoring.unregister_event_duration_listener(listener)
-    assert not compiled
+    kernels = cpu._machine_code.cache_info().misses
+    try:
+        vary = {"epsilon": [0, 1], "env.slip": [0.3, 1]}
+        rljax.sweep(GRIDS, agents.QLearning(discount=0.9), vary=vary, seeds=5, steps=700)
+        assert not compiled and cpu._machine_code.cache_info().misses == kernels > 0
+        jax.jit(lambda x: x + os.getpid())(1)
+        assert compiled  # so the listener hears
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listener)
     assert len(solved) == 4
 
 

@@ -1,7 +1,5 @@
 """The `rljax` command. Heavy imports wait inside the commands, so that `--help` answers at once."""
 
-import os
-import signal
 import sys
 import warnings
 from typing import Any
@@ -13,6 +11,7 @@ from rljax.cli import (
     bench_command,
     compare_command,
     list_command,
+    process,
     show_command,
     solve_command,
     sweep_command,
@@ -37,8 +36,8 @@ _MOST_WARNINGS = 10
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. A user's mistake ends in one line and exit status 2."""
-    if arguments is None and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, _exit_at_once)
+    if arguments is None:
+        process.prepare()
     arguments = sys.argv[1:] if arguments is None else arguments
     warned: list[Any] = []
 
@@ -60,13 +59,6 @@ def main(arguments: list[str] | None = None) -> None:
     if len(warned) > _MOST_WARNINGS:
         _say(f"warning: and {len(warned) - _MOST_WARNINGS:,} more")
     sys.exit(status or 0)
-
-
-def _exit_at_once(*_: Any) -> None:
-    """JAX can swallow a KeyboardInterrupt, and an orderly exit waits for its compiler. No file is ever half written."""
-    show_cursor = "\x1b[?25h\n" * sys.stderr.isatty()
-    os.write(2, f"{show_cursor}rljax: interrupted; with --out, the same command carries on\n".encode())
-    os._exit(130)
 
 
 def _say(line: str) -> None:

@@ -51,7 +51,7 @@ def sweep(
 ) -> None:
     """Train every environment x agent x choice of settings x seed, and rank the configurations."""
     given = {name: value for name, value in locals().items() if name not in _OF_HOSTS}
-    options = _with_search(merged(given | {"configs": None}))
+    options = _with_search(merged(sweep, given | {"configs": None}))
     with joined(distributed, coordinator, num_processes, process_id):
         shared.use_compilation_cache()
 

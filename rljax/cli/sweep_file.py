@@ -2,36 +2,31 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 from rljax.base.errors import UsageError, unknown
 from rljax.cli.arguments import DEFAULT_STEPS, assignments, value_of
 
-_KINDS: dict[str, Any] = {
+_IN_FILES: dict[str, Any] = {
     **dict.fromkeys(("env", "agent"), str | list),
-    **dict.fromkeys(
-        ("steps", "episodes", "points", "mazes", "bandits", "samples", "search_seed", "eval_episodes"), int | float
-    ),
-    **dict.fromkeys(
-        ("exact", "regret_curve", "online_regret", "eval_curve", "keep_agents", "keep_state", "stop_early"), bool
-    ),
-    **dict.fromkeys(("out", "method", "metric"), str),
     **dict.fromkeys(("start", "goal"), str | list | int),
     **dict.fromkeys(("set", "search"), dict),
     "seeds": int | list,
     "legend": str | dict,
     "configs": list,
-    "checkpoint_every": int | float,
     "max_memory": int | str,
 }
+"""What a file may have for these options. For the others, it follows from the command's own types."""
+_BY_TYPE: dict[Any, Any] = {int | None: int | float, float | None: int | float, bool | None: bool}
 
 
-def merged(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def merged(command: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
     """A command's options: those of its `file`, under those that were given. The file may have only these."""
     file, tables = arguments["file"], {"set": arguments["set_"], "search": arguments["search"]}
-    known = {name: kind for name, kind in _KINDS.items() if name in arguments or name in tables}
+    types, names = get_type_hints(command), (arguments.keys() | tables.keys()) - {"file", "set_", "quiet"}
+    known = {name: _IN_FILES.get(name) or _BY_TYPE.get(types[name], str) for name in sorted(names)}
     given = {name: arguments[name] for name in known if name not in tables and arguments[name] is not None}
     options = {} if file is None else _read(file, known)
     if given.keys() & {"steps", "episodes"}:
@@ -53,8 +48,8 @@ def _read(path: Path, known: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in options.items():
         if key not in known:
             raise unknown(f"key in {path}:", key, known)
-        if not isinstance(value, _KINDS[key]):
-            raise UsageError(f"{key} in {path} must be {getattr(_KINDS[key], '__name__', _KINDS[key])}, not {value!r}")
+        if not isinstance(value, known[key]):
+            raise UsageError(f"{key} in {path} must be {getattr(known[key], '__name__', known[key])}, not {value!r}")
     for key in options.keys() & {"env", "agent"}:
         options[key] = [_beside(path.parent, str(name)) for name in _listed(options[key])]
     for key in options.keys() & {"set", "search"}:

@@ -39,7 +39,7 @@ def tune(
     quiet: shared.Quiet = False,
 ) -> None:
     """Race settings drawn from --search, and measure the winner on fresh seeds."""
-    options = merged(locals())
+    options = merged(tune, locals())
     if not options["search"]:
         raise UsageError("there is nothing to tune; give a range, as --search step_size=log:0.01:1")
     shared.use_compilation_cache()

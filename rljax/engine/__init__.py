@@ -1,1 +1,1 @@
-"""Many runs: stacking, tiles, threads, devices, waves and checkpoints."""
+"""Many runs: from a design to a result, on all threads, devices and hosts."""

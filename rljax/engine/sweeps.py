@@ -1,6 +1,7 @@
 """`rljax.sweep`: from a user's description to a result."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import sys
@@ -69,9 +70,8 @@ def sweep(
         max_memory: what runs in progress may take, such as "2GiB"; by default, what the devices have free.
         callback: gets a `Report` a few times a second.
     """
-    options = Options(
-        steps, episodes, points, exact, regret_curve, eval_episodes, keep_agents, eval_curve, keep_state, online_regret
-    )
+    given = locals()
+    options = Options(**{option.name: given[option.name] for option in dataclasses.fields(Options)})
     conduct = Conduct(checked("checkpoint_every", checkpoint_every, positive), max_memory, progress, callback)
     return swept(lambda: make_design(env, agent, vary, configs, seeds, options), metric, out, conduct)
 

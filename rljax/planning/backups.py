@@ -115,12 +115,18 @@ def q_from_v(mdp: MDP, v: ArrayLike, discount: ArrayLike) -> jax.Array:
 
 
 def bellman_expectation(mdp: MDP, v: ArrayLike, policy: ArrayLike, discount: ArrayLike) -> jax.Array:
-    """One backup of `v` under `policy`."""
+    """One backup of `v` under `policy`.
+
+    v(s) = sum over a of pi(a | s) q(s, a), for `[S]` values, and `[S]` actions or `[S, A]` probabilities.
+    """
     return policies.v_from_q(q_from_v(mdp, v, discount), as_probabilities(mdp, policy))
 
 
 def bellman_optimality(mdp: MDP, v: ArrayLike, discount: ArrayLike) -> jax.Array:
-    """One backup of `v` under the best action."""
+    """One backup of `v` under the best action.
+
+    v(s) = max over a of q(s, a), for `[S]` values.
+    """
     return q_from_v(mdp, v, discount).max(axis=-1)
 
 

@@ -25,6 +25,10 @@ def value_iteration(
     """v*, q* and optimal actions. It stops when no backup changes a value by more than `tolerance` of its size.
 
     At discount 1, a state that cannot avoid an endless loss is worth -inf. An endless gain does not converge.
+
+    >>> found = rljax.planning.value_iteration(rljax.envs.make("cliff-walking").mdp(), discount=1.0)
+    >>> float(found.start_value), found.q.shape
+    (-13.0, (48, 4))
     """
     look = Lookahead.of(mdp, discount)
     safe, _ = safe_actions(look)

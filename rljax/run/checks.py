@@ -9,6 +9,7 @@ import numpy as np
 
 from rljax.base.errors import UsageError
 from rljax.base.trees import from_named_arrays, is_key, named_arrays
+from rljax.policies import NO_PROBABILITIES
 from rljax.protocol import Agent, Env, Spec, Weighted
 from rljax.spaces import MASK, Box, map_boxes, mask_of, zeros
 from rljax.tables import entry
@@ -36,6 +37,11 @@ class Highest(NamedTuple):
         if self.state >= (spec.num_states or 1):
             allowed = f"whole numbers from 0 to {(spec.num_states or 1) - 1}"
             return UsageError(f"{env} gave {_described('observation', self.state)}; by its spec they are {allowed}")
+        if self.action == NO_PROBABILITIES:
+            return UsageError(
+                f"the exploration rule of {agent} must give probabilities of at least 0 that add up to 1, with some on "
+                "an action that the state has"
+            )
         if self.action == _NOT_LEGAL:
             return UsageError(f"{agent} took an action that its state lacks in {env}; keep to spec.allowed(obs)")
         allowed = f"whole numbers from 0 to {spec.num_actions - 1}"

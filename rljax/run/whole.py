@@ -33,6 +33,12 @@ def train(
 
     Returns the agent's state, and metrics with curves of at most `points` windows. With `eval_curve`,
     "greedy_return" is among them: the mean of `eval_episodes` episodes of the final policy at the end of each window.
+
+    >>> env, agent = rljax.envs.make("windy"), rljax.agents.Sarsa()
+    >>> keys = jax.random.split(jax.random.key(0), 8)
+    >>> state, metrics = jax.vmap(lambda key: rljax.train(key, env, agent, steps=1000))(keys)
+    >>> state.q.shape, metrics.curves["return"].shape
+    ((8, 70, 4), (8, 100))
     """
     env, agent = configure(env, {}, "env."), configure(agent, {})
     check_pair(env, agent)

@@ -94,7 +94,7 @@ class LinearSarsa(OnPolicy):
         if len(unbounded := np.flatnonzero(~(np.abs(self._box(spec)) < 1e30).all(axis=0))):
             raise UsageError(
                 f"tiles need bounds, and entry {unbounded[0]} of the observation has none; give the world's spec "
-                "obs=rljax.Box(low, high), or the agent bounds=rljax.Box(low, high)"
+                "obs=rljax.Box(low, high), or in Python or file.py:Name, the agent bounds=rljax.Box(low, high)"
             )
 
     def _box(self, spec: Spec) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What the tabular learners share: their settings, their table and their exploration."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -13,7 +14,7 @@ from rljax.base.errors import UsageError
 from rljax.base.transition import Transition
 from rljax.protocol import Agent, Spec
 from rljax.settings import code_setting, count, fraction, number, one_of, positive, setting
-from rljax.tables import ILLEGAL, entry, read, total, widened
+from rljax.tables import ILLEGAL, entry, largest, read, total, widened
 
 
 class QTable(NamedTuple):
@@ -31,9 +32,10 @@ class Present(NamedTuple):
 
 
 def _rule(value: Any) -> Any:
-    if value is not None and not callable(value):
-        raise ValueError("a function of (key, q, tries, step) that gives the actions' probabilities")
-    return value
+    try:
+        return value and inspect.signature(value).bind(*range(4)) and value
+    except TypeError:
+        raise ValueError("a function of (key, q, tries, step) that gives the actions' probabilities") from None
 
 
 def _schedule(of: str) -> Any:
@@ -72,7 +74,10 @@ class Tabular(Agent):
 
     def initial_counts(self, spec: Spec) -> jax.Array | None:
         if self.counts_visits and (spec.num_states is None or self.parallel_envs):
-            raise UsageError("visits are counted only for numbered states, in one environment at a time")
+            raise UsageError(
+                "step_size_power, epsilon_power, ucb and exploration count visits, which needs numbered states and one "
+                "environment at a time; leave them out"
+            )
         return jnp.zeros((spec.num_states, spec.num_actions), jnp.int32) if self.counts_visits else None
 
     def seeing(self, table: Any, obs: Any, t: Transition | None = None, key: Any = None) -> Self:
@@ -141,7 +146,9 @@ class TabularControl(Tabular):
         """An action for one state's values."""
         q = self._with_bonus(q)
         if self.exploration is not None:
-            return policies.sample(key, self._by_own_rule(jax.random.fold_in(key, 0), q, step))
+            probs = self._by_own_rule(jax.random.fold_in(key, 0), q, step)
+            is_at_fault = jnp.isnan(total(probs)) & jnp.isfinite(largest(q))
+            return jnp.where(is_at_fault, policies.NO_PROBABILITIES, policies.sample(key, probs))
         if self.temperature is not None:
             return policies.softmax(key, q, self.temperature)
         return policies.epsilon_greedy(key, q, self._epsilon_at(step))
@@ -162,7 +169,8 @@ class TabularControl(Tabular):
         weights = widened(self.exploration(key, q, self.present.tries, step))
         if weights.shape != q.shape:
             raise UsageError(f"exploration must give {len(q)} probabilities, not an array of shape {weights.shape}")
-        return policies.normalised(jnp.where(q > ILLEGAL, weights, 0))
+        are_probabilities = (largest(-weights) <= 0) & (jnp.abs(total(weights) - 1) < 1e-3)
+        return policies.normalised(jnp.where(are_probabilities & (q > ILLEGAL), weights, 0))
 
     def _epsilon_at(self, step: jax.Array) -> ArrayLike:
         if self.ucb is not None:

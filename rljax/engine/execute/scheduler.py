@@ -11,7 +11,7 @@ from rljax.engine.storage.pieces import Piece
 
 
 class Scheduler:
-    """Blocks go through in waves: as many at once as there are workers, and as fit in `memory`."""
+    """As many blocks go at once as there are workers, and as fit in `memory`."""
 
     def __init__(self, blocks: Iterable[Block], pool: Executor, memory: int, watch: Callable[[Block], None]) -> None:
         self._waiting = deque(blocks)

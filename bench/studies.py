@@ -30,19 +30,19 @@ def tasks():
     lure = rljax.MDP.from_outcomes(
         {s: [[(1, s + 1, 100 * (s == 7), s == 7)], [(1, 0, 0.3 * (s == 0), True)]] for s in range(8)} | {8: []}
     )
-    slow = {"epsilon_steps": search.log(1000, 90_000, whole=True), "step_size": search.log(0.01, 1)}
+    slow = {"epsilon_steps": search.log(1000, 270_000, whole=True), "step_size": search.log(0.01, 1)}
     learning = {"learning_rate": search.log(1e-5, 3e-2), "discount": search.linear(0.8, 0.999)}
     small = {"samples": 32, "seeds": 16, "true_seeds": 96}
     return {
         "four-rooms": Task(
-            "four-rooms", "sarsa-lambda", rates | {"trace_decay": search.linear(0, 1)}, 50_000, "final_reward"
+            "four-rooms", "sarsa-lambda", rates | {"trace_decay": search.linear(0, 1)}, 100_000, "final_reward"
         ),
         "lake": Task(
-            "frozen-lake-8x8", "expected-sarsa", rates | {"initial_value": search.linear(0, 1)}, 200_000, "final_return"
+            "frozen-lake-8x8", "expected-sarsa", rates | {"initial_value": search.linear(0, 1)}, 300_000, "final_return"
         ),
-        "4 mazes": Task(envs.random_mazes(4, 11, seed=5, slip=0.1), "dyna-q", rates, 10_000, "final_reward", 64, 16),
+        "4 mazes": Task(envs.random_mazes(4, 11, seed=5, slip=0.1), "dyna-q", rates, 15_000, "final_reward", 64, 32),
         "slow start": Task(
-            envs.from_mdp(lure), agents.QLearning(epsilon=1, epsilon_end=0.01), slow, 100_000, "final_return"
+            envs.from_mdp(lure), agents.QLearning(epsilon=1, epsilon_end=0.01), slow, 300_000, "final_return"
         ),
         "dqn": Task(
             "cartpole",
@@ -80,7 +80,7 @@ def run(report):
     covered = [each for name, task in tasks().items() for each in race(report, name, task)]
     report.figure("share of the winners' intervals that hold the truth", np.mean(covered), at_least=0.9)
     with tempfile.TemporaryDirectory() as out:
-        options = {"vary": {"step_size": [0.1, 0.5]}, "steps": 200_000, "progress": False}
+        options = {"vary": {"step_size": [0.1, 0.5]}, "steps": 300_000, "progress": False}
         for seeds in (2000, 200):  # to compile
             rljax.sweep("windy", "sarsa", seeds=seeds, **options | {"steps": 100})
         first = rljax.sweep("windy", "sarsa", seeds=2000, out=out, **options).timings["run"]

@@ -1,6 +1,6 @@
-"""Every agent x kind of environment x interface at 1, 64 and 4,096 runs, then planners, statistics, files and plots.
+"""Every agent x kind of world x interface, for one run and for many; then planners, statistics, files and plots.
 
-It looks for gaps, so its worlds are not the headline's: a larger grid, a table with six actions, and vectors.
+It looks for gaps, so its worlds are not the headline's: a slippery maze, a table with many outcomes, and vectors.
 """
 
 import contextlib
@@ -17,31 +17,28 @@ from bench.tabular import sweep_side, users_vmap
 from rljax import agents, cli, envs, planning, plots
 from rljax.base.timing import Side, seconds
 
-FINITE_WORLDS = ("four-rooms", "gymnasium:Taxi-v4")
+WORLDS = {"random-maze": {"size": 21, "seed": 3, "slip": 0.2}, "blackjack": {}, "acrobot": {}}
+SIZES = {"kernel": {1: 2_000_000, 1024: 20_000}, "network": {1: 40_960, 32: 5120}}
+"""The steps of each run, by the number of runs."""
 RUNS = (1, 64, 4096)
-TABULAR_STEPS, DQN_STEPS = {1: 2_000_000, 64: 100_000, 4096: 5000}, {1: 40_000, 64: 2000, 4096: 200}
-ROLLOUT_STEPS = {1: 102_400, 64: 5120, 4096: 512}
 
 
 def run(report):
     jax.config.update("jax_enable_compilation_cache", False)
-    for runs in RUNS:
-        for name in agents.BUILT_IN:
-            for world in (*FINITE_WORLDS, *([] if agents.BUILT_IN[name].tabular else ["acrobot"])):
-                interfaces(report, name, world, runs)
+    for name, agent in agents.BUILT_IN.items():
+        for world in [world for world in WORLDS if world != "acrobot" or not agent.tabular]:
+            for runs, steps in SIZES["network" if agent.has_network else "kernel"].items():
+                interfaces(report, name, world, runs, steps)
     updates.run(report, RUNS)
     with tempfile.TemporaryDirectory() as folder:
         for runs in RUNS:
             surroundings(report, runs, Path(folder, str(runs)))
 
 
-def interfaces(report, name, world, runs):
-    settings = {"warmup": 0, "capacity": 2000} if name == "dqn" else {}
-    env, agent, steps = (
-        envs.make(world),
-        agents.make(name, **settings),
-        (TABULAR_STEPS if agents.BUILT_IN[name].tabular else DQN_STEPS if settings else ROLLOUT_STEPS)[runs],
-    )
+def interfaces(report, name, world, runs, steps):
+    settings = {"warmup": 0} if name == "dqn" else {}
+    env, agent = envs.make(world, **WORLDS[world]), agents.make(name, **settings)
+    settings |= {f"env.{key}": value for key, value in WORLDS[world].items()}
     words = f"sweep --env {world} --agent {name} --seeds {runs} --steps {steps} --no-exact --eval-episodes 0".split()
 
     def command():

@@ -19,7 +19,7 @@ def optimised(text: str, machine: Any) -> Any:
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning = llvm.create_pipeline_tuning_options(speed_level=1)  # 2 takes longer, and the code is no faster
     tuning.slp_vectorization = tuning.loop_interleaving = False  # they cost more in compiling than they save
     passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)

@@ -1,5 +1,6 @@
 """From a plan to the arrays of its result: compile, solve, train."""
 
+import importlib
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -49,7 +50,7 @@ def trained(
         workload.fit(conduct.runs_at_once or training.waiting(workload), plan.memory)
     pool = workers()
     try:
-        compile_all(needed, pool, hosts.check, show)
+        compile_all(needed, pool, hosts.check, show, draws=folder is not None and is_lead())
         compiled = time.perf_counter()
         _solve(needed, pool, hosts, show)
         with Phase("solving without a discount", show=show) as phase:
@@ -69,10 +70,14 @@ def trained(
     return {"specification": description.outline(design), **provenance, "paths": paths}, arrays
 
 
-def compile_all(workloads: list[Workload], pool: ThreadPoolExecutor, check: Callable[[], None], show: bool) -> None:
+def compile_all(
+    workloads: list[Workload], pool: ThreadPoolExecutor, check: Callable[[], None], show: bool, draws: bool = False
+) -> None:
     while workloads:
         futures = [future for workload in workloads for future in workload.compile(pool)]
         with Phase("compiling", len(futures), show) as phase:
+            if draws:  # Matplotlib takes half a second to import, and this thread would only wait
+                importlib.import_module("rljax.plots")
             for future in futures:
                 while not wait([future], timeout=1).done:
                     check()

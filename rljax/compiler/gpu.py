@@ -12,19 +12,18 @@ from rljax.compiler.source import FLUSH_TO_ZERO, Source
 
 _OLDEST_CARD = "sm_75"  # the driver translates PTX for any later one
 _WARP, _BLOCK, _ENOUGH_BLOCKS = 32, 128, 256
-ALIGN = "align 16"
-ON_CHIP = 1536
 _REGISTERS = ("ctaid.x", "ntid.x", "tid.x")
 
 
 @functools.lru_cache(maxsize=256)
 def ptx(source: Source, runs: int) -> str:
     """The kernel `each_run(*arguments, *constants, *results, scratch)`, from a source of width 1."""
-    pointers = "".join(f"ptr {ALIGN} %p{k}, " for k in range(source.pointers))
+    # XLA aligns its buffers, and knowing so, LLVM loads a row of four at once.
+    pointers = "".join(f"ptr align 16 %p{k}, " for k in range(source.pointers))
     declarations = "\n".join(f"declare i32 @llvm.nvvm.read.ptx.sreg.{name}()" for name in _REGISTERS)
     reads = "\n".join(f"%{name} = call i32 @llvm.nvvm.read.ptx.sreg.{name}()" for name in _REGISTERS)
     entry = f"""
-define ptx_kernel void @each_run({pointers}ptr {ALIGN} %all_scratch) #0 {{
+define ptx_kernel void @each_run({pointers}ptr align 16 %all_scratch) #0 {{
 {reads}
 %before = mul i32 %ctaid.x, %ntid.x
 %thread = add i32 %before, %tid.x
@@ -52,7 +51,7 @@ class GpuKernel:
         """In traced code: one launch. The target is XLA's own, and not promised, so `trust` tries it first."""
         source, runs = self._source, results[0].shape[0]
         block = (
-            _BLOCK if runs >= _BLOCK * _ENOUGH_BLOCKS and "@shared" not in source.text else _WARP
+            _BLOCK if runs >= _BLOCK * _ENOUGH_BLOCKS else _WARP
         )  # few runs are spread over all the card
         numbers = {"grid_x": -(-runs // block), "grid_y": 1, "grid_z": 1, "block_x": block, "block_y": 1, "block_z": 1}
         text = re.sub(r'["\\\n\t]', lambda found: f"\\{ord(found[0]):02X}", ptx(source, runs))

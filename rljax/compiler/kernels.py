@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from rljax.base.machine import cores
-from rljax.compiler import gpu, lowering, source
+from rljax.compiler import lowering, source
 from rljax.compiler.cpu import CpuKernel
 from rljax.compiler.gpu import GpuKernel
 from rljax.compiler.program import Unsupported
@@ -52,9 +52,8 @@ class Kernel:
     def on(self, platform: str, runs: int, threads: int | None = None) -> Callable[..., list[jax.Array]]:
         """The call for `runs` runs, to be traced. A CPU uses all its cores, unless told how many `threads`."""
         threads = threads or cores()
-        if platform not in PLATFORMS:
-            raise Unsupported(f"there is no kernel for a {platform.upper()}")
-        kernel: Any = GpuKernel(self.source(1, False, gpu.ON_CHIP)) if platform == "cuda" else None
+        check_platform(platform)
+        kernel: Any = GpuKernel(self.source(1))
         if platform == "cpu":
             kernel = CpuKernel(self._for_cpu(self.width(runs, threads)), threads)
         results = [jax.ShapeDtypeStruct((runs, *var.shape), var.dtype) for var in self.results]
@@ -79,6 +78,11 @@ class Kernel:
         if not all(np.array_equal(*pair, equal_nan=True) for pair in zip(found, expected, strict=True)):
             raise Unsupported("the GPU's kernel did not give the CPU's results")
         return expected
+
+
+def check_platform(platform: str) -> None:
+    if platform not in PLATFORMS:
+        raise Unsupported(f"there is no kernel for a {platform.upper()}")
 
 
 def check_trial() -> None:

@@ -10,7 +10,6 @@ import numpy as np
 from rljax.compiler.builder import Builder, Value, scalar_type
 from rljax.compiler.program import SMALL
 
-WARP = 32
 _CACHE_LINE, _QUAD = 64, 4
 Place = int | Value
 
@@ -27,8 +26,6 @@ class Storage:
     """Bytes from one lane's copy to the next."""
     scratch: int | None = None
     """Its number, if the kernel may change it. It then has `SMALL` spare elements, for the writes that do not count."""
-    pitch: int = 1
-    """Elements from one of a run's elements to its next."""
     writes: int = 0
 
     def load(self, first: Place, count: int = 1) -> list[Value]:
@@ -95,17 +92,13 @@ class Storage:
         for lane in range(code.width if for_each_lane else 1):
             index = code.named(f"zext i32 {next(indices)} to i64")
             skip = lane * self.stride if for_each_lane else (code.lane * self.stride).name
-            element = self._further(self.pointer, index)
+            element = code.named(f"getelementptr inbounds {self._element}, ptr {self.pointer}, i64 {index}")
             yield code.named(f"getelementptr inbounds i8, ptr {element}, i64 {skip}")
-
-    def _further(self, address: str, elements: int | str) -> str:
-        kind = self._element if self.pitch == 1 else f"[{self.pitch} x {self._element}]"
-        return self.code.named(f"getelementptr inbounds {kind}, ptr {address}, i64 {elements}")
 
     def _at(self, address: str, offset: int) -> str:
         """The end of a load or store. Its tag tells LLVM that no two arrays in scratch overlap."""
         if offset:
-            address = self._further(address, offset)
+            address = self.code.named(f"getelementptr inbounds {self._element}, ptr {address}, i64 {offset}")
         return f"ptr {address}, align {self.dtype.itemsize}" + (
             f", !tbaa !{2 * self.scratch + 2}" if self.scratch is not None else ""
         )
@@ -173,34 +166,18 @@ def _quad_starts(count: int) -> list[int]:
 
 
 class Scratch:
-    """The memory in which a kernel does all its writing, until it copies out its results.
+    """The memory in which a kernel does all its writing, until it copies out its results."""
 
-    On a GPU, the first arrays to fit in `on_chip` bytes a run go in the memory that a warp shares.
-    """
-
-    def __init__(self, code: Builder, pointer: str, on_chip: int = 0) -> None:
-        self._code, self._pointer, self._on_chip = code, pointer, on_chip
+    def __init__(self, code: Builder, pointer: str) -> None:
+        self._code, self._pointer = code, pointer
         self.bytes = self._arrays = 0
 
     def allocate(self, size: int, dtype: np.dtype) -> Storage:
-        self._arrays, needed = self._arrays + 1, (size + SMALL) * dtype.itemsize
-        if needed <= self._on_chip:
-            self._on_chip -= needed
-            return Storage(self._code, self._shared(size + SMALL, dtype), dtype, size, 0, self._arrays - 1, WARP)
         # An odd number of cache lines, or the same element of every lane would compete for one set of the cache.
-        stride = (math.ceil(needed / _CACHE_LINE) | 1) * _CACHE_LINE
+        stride = (math.ceil((size + SMALL) * dtype.itemsize / _CACHE_LINE) | 1) * _CACHE_LINE
         pointer = self._code.at_entry(f"getelementptr inbounds i8, ptr {self._pointer}, i64 {self.bytes}")
-        self.bytes += stride * self._code.width
+        self.bytes, self._arrays = self.bytes + stride * self._code.width, self._arrays + 1
         return Storage(self._code, pointer, dtype, size, stride, self._arrays - 1)
-
-    def _shared(self, size: int, dtype: np.dtype) -> str:
-        """The threads' elements alternate, so each thread keeps to a bank of its own, wherever it reads."""
-        code, name, kind = self._code, f"@shared{self._arrays}", f"i{8 * dtype.itemsize}"
-        code.declarations.add(f"{name} = internal addrspace(3) global [{size * WARP} x {kind}] undef, align 8")
-        thread = code.at_entry(f"urem i64 %first, {WARP}")
-        return code.at_entry(
-            f"getelementptr inbounds {kind}, ptr addrspacecast (ptr addrspace(3) {name} to ptr), i64 {thread}"
-        )
 
     def tags(self) -> str:
         kinds = (f'!{n} = !{{!"{n}", !0}}\n!{n + 1} = !{{!{n}, !{n}, i64 0}}' for n in range(1, 2 * self._arrays, 2))

@@ -34,13 +34,10 @@ class Source:
     """Arguments, each with a result that may lie in the same memory."""
 
 
-def write(program: Region, overwrites: Pairs, width: int, works_ahead: bool = False, on_chip: int = 0) -> Source:
-    """Arguments that vary between runs, and all results, have a leading axis of runs.
-
-    See `ahead` for `works_ahead`, and `Scratch` for `on_chip`.
-    """
+def write(program: Region, overwrites: Pairs, width: int, works_ahead: bool = False) -> Source:
+    """Arguments that vary between runs, and all results, have a leading axis of runs. See `ahead` for the last."""
     code = Builder(width)
-    scratch = Scratch(code, "%scratch", on_chip)
+    scratch = Scratch(code, "%scratch")
     translator, first, last = (
         Translator(code, scratch, works_ahead),
         Value(code, "%first", WIDE),

@@ -17,7 +17,7 @@ from jax.sharding import Mesh, PartitionSpec
 from rljax.base.trees import Arrays
 from rljax.compiler import device
 from rljax.compiler.cpu import wait_for_compiler
-from rljax.compiler.kernels import PLATFORMS, Kernel, check_trial
+from rljax.compiler.kernels import Kernel, check_platform, check_trial
 from rljax.compiler.program import Unsupported
 from rljax.compiler.xla.hints import compiler_options
 from rljax.engine.execute.stages import Inputs, Stages
@@ -96,8 +96,6 @@ class StageKernel(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def kernel(layout: Layout, name: str, platform: str) -> StageKernel | str:
     """A stage as a kernel, or why it cannot be one."""
-    if platform not in PLATFORMS:
-        return f"there is no kernel for a {platform.upper()}"
     function, common, own = _one_run(layout, name)
     shapes, structure = jax.tree.flatten((common, *own))
     found = []
@@ -110,6 +108,7 @@ def kernel(layout: Layout, name: str, platform: str) -> StageKernel | str:
     shared, advances = len(jax.tree.leaves(common)), name == "advance"
     is_own = [place >= shared for place in range(len(shapes))]
     try:
+        check_platform(platform)
         made = Kernel(flat, shapes, is_own, in_step=advances, updated=len(own[-1]) if advances else 0)
     except Unsupported as reason:
         return str(reason)

@@ -19,8 +19,8 @@ class Task(NamedTuple):
     space: dict
     steps: int
     metric: str
-    samples: int = 128
-    seeds: int = 32
+    samples: int = 256
+    seeds: int = 16
     true_seeds: int = 512
 
 
@@ -32,7 +32,7 @@ def tasks():
     )
     slow = {"epsilon_steps": search.log(1000, 270_000, whole=True), "step_size": search.log(0.01, 1)}
     learning = {"learning_rate": search.log(1e-5, 3e-2), "discount": search.linear(0.8, 0.999)}
-    small = {"samples": 32, "seeds": 16, "true_seeds": 96}
+    small = {"samples": 32, "true_seeds": 96}
     return {
         "four-rooms": Task(
             "four-rooms", "sarsa-lambda", rates | {"trace_decay": search.linear(0, 1)}, 100_000, "final_reward"
@@ -40,7 +40,7 @@ def tasks():
         "lake": Task(
             "frozen-lake-8x8", "expected-sarsa", rates | {"initial_value": search.linear(0, 1)}, 300_000, "final_return"
         ),
-        "4 mazes": Task(envs.random_mazes(4, 11, seed=5, slip=0.1), "dyna-q", rates, 15_000, "final_reward", 64, 32),
+        "4 mazes": Task(envs.random_mazes(4, 11, seed=5, slip=0.1), "dyna-q", rates, 15_000, "final_reward", 128),
         "slow start": Task(
             envs.from_mdp(lure), agents.QLearning(epsilon=1, epsilon_end=0.01), slow, 300_000, "final_return"
         ),
@@ -48,13 +48,11 @@ def tasks():
             "cartpole",
             agents.DQN(hidden=(32,), batch_size=32, capacity=8000, epsilon_steps=4000),
             learning,
-            16_000,
-            "final_return",
+            40_000,
+            "score",
             **small,
         ),
-        "ppo": Task(
-            "cartpole", agents.PPO(hidden=(32,), num_envs=8, rollout=16), learning, 16_000, "final_return", **small
-        ),
+        "ppo": Task("cartpole", agents.PPO(hidden=(32,), num_envs=8, rollout=16), learning, 40_000, "score", **small),
     }
 
 
@@ -67,7 +65,7 @@ def scores(task, configs, seeds):
     """`[configurations, seeds]`, as means over the worlds."""
     options = {"steps": task.steps, "exact": False, "eval_episodes": 0, "progress": False}
     result = rljax.sweep(task.worlds, task.agent, configs=configs, seeds=seeds, **options)
-    return np.nan_to_num(result.columns[task.metric]).reshape(-1, len(configs), len(seeds)).mean(axis=0)
+    return result.runs[task.metric].fillna(0).to_numpy().reshape(-1, len(configs), len(seeds)).mean(axis=0)
 
 
 def is_as_good(task, ours, theirs):

@@ -48,6 +48,7 @@ def test_maximization_bias_example_6_7():
     assert_allclose(share_of_left[:, [49, 99]], [[0.836, 0.469], [0.145, 0.097]], atol=0.035)
 
 
+@pytest.mark.slow
 def test_dyna_maze_example_8_1():
     vary = {"planning_steps": [0, 5, 50], "discount": 0.95}
     lengths = rljax.sweep("dyna-maze", "dyna-q", vary=vary, seeds=400, episodes=5, exact=False).curves["length"]

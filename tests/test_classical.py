@@ -91,6 +91,7 @@ def test_upper_bounds():
     assert counts.upper_bounds([9e9, 0, rljax.tables.ILLEGAL], [1, 0, 0], 2).argmax() == 1
 
 
+@pytest.mark.slow
 def test_the_ten_armed_testbed():
     configs = [{"epsilon": 0}, {"epsilon": 0.01}, {"epsilon": 0.1}, {"ucb": 2}]
     averager = agents.QLearning(step_size=1, step_size_power=1)
@@ -100,6 +101,7 @@ def test_the_ten_armed_testbed():
     assert planning.solve(again).start_value == first.tables.reward.max() and first.noise_id == again.noise_id
 
 
+@pytest.mark.slow
 def test_the_nineteen_state_walk():
     walk, configs = envs.make("random-walk", length=19, left_reward=-1), [(1, 0.8), (4, 0.4), (16, 0.2)]
     learners = [agents.NStepTD(n_step=n, step_size=size, discount=1) for n, size in configs]
@@ -107,6 +109,7 @@ def test_the_nineteen_state_walk():
     assert_allclose(errors.reshape(3, -1).mean(axis=1), [0.345, 0.264, 0.325], atol=0.008)
 
 
+@pytest.mark.slow
 def test_van_hasselts_grid():
     def outcomes(row, column, move):
         after = (min(max(row + move[0], 0), 2), min(max(column + move[1], 0), 2))
@@ -129,6 +132,7 @@ class Stubborn(agents.TabularControl):
         return agents.QTable(rljax.td.q_learning_update(state.q, t, self.step_size_at(step), self.discount)), {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("learner", [Stubborn, agents.Sarsa, agents.ExpectedSarsa, agents.DynaQ, agents.DoubleQ])
 def test_an_own_rule_plugs_into_any_learner(learner):
     def least_tried(key, q, tries, step):
@@ -140,6 +144,7 @@ def test_an_own_rule_plugs_into_any_learner(learner):
     assert result.record["paths"] == ["kernel"]
 
 
+@pytest.mark.slow
 def test_counts_are_kept_only_when_needed_and_survive_more_steps(tmp_path):
     assert agents.QLearning().initial_counts(SPEC) is None
     options = {"env": "river-swim", "agent": agents.Sarsa(ucb=5.0), "keep_state": True, **QUIET}
@@ -167,6 +172,7 @@ def test_settings_that_cannot_work_are_refused(env, agent, cause):
         rljax.sweep(env, agent, steps=10)
 
 
+@pytest.mark.slow
 def test_tiles_are_the_cells_of_offset_grids():
     points = np.random.default_rng(0).uniform([-1, 0], [3, 10], (500, 2))
     found = jax.vmap(lambda point: tiles.active(point, np.array([-1, 0]), np.array([3, 10]), 4, 5))(points)
@@ -183,12 +189,14 @@ def test_linear_sarsa_climbs_the_hill_in_a_kernel():
     assert result.record["paths"] == ["kernel"] and result.agent(0).act([0.3, 0.06]) in (0, 1, 2)
 
 
+@pytest.mark.slow
 def test_linear_sarsa_on_numbered_states_is_sarsa():
     vary = {"step_size": 0.3, "epsilon": 0.1}
     result = rljax.sweep("windy", ["sarsa", "linear-sarsa"], vary=vary, steps=3000, progress=False)
     np.testing.assert_array_equal(result.agent(0).q, result.agent(1).values())
 
 
+@pytest.mark.slow
 def test_blackjack_is_gymnasiums():
     world, casino = envs.make("blackjack"), gymnasium.make("Blackjack-v1").unwrapped
     solution, earned = planning.solve(world, 1), collections.defaultdict(list)
@@ -225,6 +233,7 @@ def swimming_right():
     return 0.6 * weights[-1] / weights.sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("world", "an_episode", "a_step"),
     [

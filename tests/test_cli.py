@@ -53,6 +53,7 @@ def test_a_goal_out_of_reach_is_said_and_its_json_is_standard(run_cli, tmp_path)
     assert json.loads(output, parse_constant=pytest.fail)["values"][0] == [-float("inf"), None, 1]
 
 
+@pytest.mark.slow
 def test_names_of_maps_stay_text(run_cli, tmp_path):
     for name in ("=1+1.txt", "[red]$x^$\x1b[2J.txt"):
         (tmp_path / name).write_text("S.G")

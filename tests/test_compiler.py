@@ -123,6 +123,7 @@ def test_the_remainder_of_floats_is_exact():
     assert_same(lambda x, y: [lax.rem(x, y), x % y], *np.concatenate([pairs(np.float32), np.float32(drawn)], axis=1))
 
 
+@pytest.mark.slow
 def test_random_numbers_are_jaxs():
     def draws(seed):
         key = jax.random.key(seed)
@@ -188,6 +189,7 @@ def rearranged(x, i, j):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(3, 4), (21, 6)], ids=["in registers", "in memory"])
 @pytest.mark.parametrize("shared", [False, True])
 def test_indexing_and_reducing_with_indices_out_of_range(shape, shared):
@@ -276,6 +278,7 @@ def walk(key, rate):
     return {"table": lax.fori_loop(0, 50, step, jnp.zeros(30)), "key": jax.random.fold_in(key, 1)}
 
 
+@pytest.mark.slow
 def test_fused_vmap_is_vmap():
     keys, rates = jax.random.split(jax.random.key(0), 21), jnp.array([0.5, 0.25, 1.0])
     found = []
@@ -288,6 +291,7 @@ def test_fused_vmap_is_vmap():
     assert_array_equal(fused_vmap(walk, (0, None))(keys[:2], 0.5)["table"], ours["table"][:2, 0])
 
 
+@pytest.mark.slow
 def test_derivatives_and_what_is_not_covered_go_through_xla():
     keys, x = jax.random.split(jax.random.key(0), 3), np.random.default_rng(0).normal(size=(3, 20, 20))
     slopes = [

@@ -133,6 +133,7 @@ def test_the_forms_for_a_gpu_give_the_same_dqn(as_if_on):
     chex.assert_trees_all_close(*found, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_xla_copies_no_replay_buffer_at_each_step():
     train = jax.jit(jax.vmap(lambda key: rljax.train(key, envs.make("cartpole"), make_agent("dqn"), 10_000, points=10)))
     text = train.lower(jax.random.split(jax.random.key(0), 3)).compile().as_text()

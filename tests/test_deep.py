@@ -87,6 +87,7 @@ def test_dict_observations_and_masks_reach_a_loaded_agent(agent, tmp_path):
             trained.act(wrong)
 
 
+@pytest.mark.slow
 def test_an_action_that_the_mask_rules_out_is_refused():
     class Stubborn(agents.DQN):
         def act(self, key, state, obs, step):
@@ -166,6 +167,7 @@ def test_dropout_batch_norm_and_random_keys_work(agent, network):
     assert_allclose(agent.values(state, jnp.ones(1)), 1, atol=0.15)
 
 
+@pytest.mark.slow
 def test_a_users_own_targets_are_learned():
     class Munchausen(agents.DQN):
         def targets(self, online, target, batch, discount):

@@ -66,6 +66,7 @@ def one_state(terminated, **settings):
     return envs.from_mdp(MDP.from_outcomes([[[(1, 0, 1, terminated)]]]), **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("period", "rate", "num_envs", "train_every"), [(1, 1.0, 4, 3), (501, 1.0, 10, 7), (11, 0.25, 3, 5), (5, 1.0, 8, 2)]
 )
@@ -140,6 +141,7 @@ def test_cartpole_is_learned_saved_and_played_in_gymnasium(tmp_path):
     assert printed.strip() == str(policy.act(states).tolist())
 
 
+@pytest.mark.slow
 def test_a_users_network_comes_back_with_like(tmp_path):
     agent = agents.DQN(network=Linear(4), optimizer=optax.sgd(0.1), warmup=10, capacity=100)
     result = rljax.sweep("lecture-grid", agent, steps=400, exact=False, out=tmp_path)

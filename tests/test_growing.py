@@ -37,6 +37,7 @@ def assert_same(found, wanted, tolerance=0.0):
         np.testing.assert_allclose(found.curves[name], curve, tolerance)
 
 
+@pytest.mark.slow
 def test_more_seeds_values_agents_and_worlds_train_only_what_is_missing(tmp_path, steps_trained):
     small, large = envs.gridworld("S..\n..G"), envs.gridworld("S...\n...G")  # they share a batch, padded
     rljax.sweep(small, "q-learning", seeds=[4, 1], steps=1000, out=tmp_path, **QUIET)
@@ -106,6 +107,7 @@ def scaled_learner(scale):
     return Scaled()
 
 
+@pytest.mark.slow
 def test_own_code_grows_only_while_it_is_the_same(tmp_path, steps_trained):
     rljax.sweep(**SMALL | {"agent": scaled_learner(0.5)}, out=tmp_path)
     more = SMALL | {"vary": {"step_size": [0.1, 0.2]}, "out": tmp_path}

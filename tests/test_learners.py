@@ -150,6 +150,7 @@ def test_the_simplest_case_of_each_is_the_one_step_learner(simple, general):
     assert_allclose(jax.tree.leaves(first)[0], jax.tree.leaves(second)[0], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_dynas_model_of_a_stochastic_world_can_be_solved():
     env = envs.make("frozen-lake")
     state, _ = rljax.train(jax.random.key(0), env, agents.DynaQ(epsilon=0.6, step_size=0.02), steps=600_000)

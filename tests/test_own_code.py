@@ -47,6 +47,7 @@ def reporting(numbers):
     return learner(update=lambda self, key, state, t, step: (state, numbers))
 
 
+@pytest.mark.slow
 def test_a_state_out_of_range_is_named_at_once():
     with pytest.raises(UsageError, match=r"Ring\(size=9\) gave the observation 8; .* 0 to 7"):
         rljax.sweep(Ring(), "q-learning", vary={"env.size": [8, 9]}, seeds=4, steps=2_000_000_000)
@@ -131,6 +132,7 @@ class Counting(agents.TabularControl):
 SCALE = 1.0
 
 
+@pytest.mark.slow
 def test_a_users_tabular_agent_gets_a_kernel_the_true_size_and_its_whole_state(monkeypatch):
     result = rljax.sweep("four-rooms", Counting(), steps=100, exact=False)
     assert result.record["paths"] == ["kernel"]
@@ -144,6 +146,7 @@ def test_poisson_works_on_the_loops_keys():
     assert rljax.train(KEY, env, agents.QLearning(), 4000)[1].mean_reward == pytest.approx(3, abs=0.1)
 
 
+@pytest.mark.slow
 def test_what_the_kernel_lacks_goes_through_xla_and_is_said():
     env = ring(step=lambda self, key, state, action: (0, (0, jnp.sort(jax.random.uniform(key, (3,)))[0], False)))
     with pytest.warns(UserWarning, match="QLearning in Ring goes through XLA"):
@@ -170,6 +173,7 @@ class Scaled(nn.Module):
         return scale.value * nn.Dense(2)(obs) + (jax.config.jax_default_matmul_precision == "highest") * 1000
 
 
+@pytest.mark.slow
 def test_dqn_trains_only_params_follows_an_injected_rate_and_obeys_the_callers_precision():
     options = {"network": Scaled(), "capacity": 64, "warmup": 40, "learning_rate_end": 0, "learning_rate_steps": 30}
     frozen = agents.DQN(optimizer=optax.inject_hyperparams(optax.adam), **options)
@@ -194,6 +198,7 @@ def test_settings_as_people_give_them():
     assert rljax.settings is settings and rljax.__version__[0].isdecimal()
 
 
+@pytest.mark.slow
 def test_grad_of_train_is_refused_and_forward_mode_works():
     def learned(step_size, agent=agents.SarsaLambda):
         return rljax.train(KEY, Ring(), agent(step_size=step_size, epsilon=1.0), 100)[0].q.sum()

@@ -42,6 +42,7 @@ def test_a_run_has_the_same_bits_on_every_machine_and_jax(agent, expected):
     assert checksum(agent, steps=3000) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("x86" not in cpu.host_machine().triple, reason="it names an x86 processor")
 def test_neither_the_processor_nor_the_other_runs_change_a_bit(forgetful, monkeypatch):
     widest = checksum("reinforce", episodes=40)
@@ -49,6 +50,7 @@ def test_neither_the_processor_nor_the_other_runs_change_a_bit(forgetful, monkey
     assert checksum("reinforce", seeds=3, episodes=40) == widest
 
 
+@pytest.mark.slow
 def test_a_tabular_agent_that_falls_back_says_why():
     class Sorting(agents.QLearning):
         def act(self, key, state, obs, step):

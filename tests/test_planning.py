@@ -53,6 +53,7 @@ def test_published_start_values(name, discount, value):
     assert planning.solve(envs.make(name), discount).start_value == pytest.approx(value, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_published_tables():
     maze = planning.solve(envs.make("maze"), 1).v.reshape(8, 9)
     assert (maze[5, 1], maze[6, 7]) == (-24, -1)
@@ -76,6 +77,7 @@ def test_epsilon_greedy_on_the_cliff():
     assert planning.evaluate(cliff, policy, 1).start_value == pytest.approx(-50.80, abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_a_batch_of_random_mdps_equals_numpy(solver):
     mdps, discounts = [random_mdp(seed) for seed in range(8)], np.linspace(0, 0.98, 8)
@@ -93,6 +95,7 @@ def test_backups_equal_numpy():
     assert_allclose(jax.jit(planning.bellman_expectation)(mdp, v, policy, 0.9), q[np.arange(6), policy], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_large_policy_is_evaluated_by_backups():
     mdp, policy = envs.make("four-rooms", slip=0.3).mdp(), np.tile([0.1, 0.4, 0.4, 0.1], (169, 1))
     found = planning.policy_evaluation(mdp, policy, 0.95)
@@ -143,6 +146,7 @@ def test_optimal_values_without_a_discount(solver, mdp, values):
     assert_allclose(found.v, values)
 
 
+@pytest.mark.slow
 def test_a_solver_that_has_not_converged_says_so():
     for solver in SOLVERS:
         assert not solver(FIGURE_3_2, 1.0, max_iterations=200).converged

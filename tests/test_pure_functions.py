@@ -153,6 +153,7 @@ def test_a_missing_action_leaves_the_temperatures_gradient_finite():
     assert slope == pytest.approx(-np.e / (1 + np.e) ** 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", [planning.value_iteration, planning.policy_iteration])
 def test_the_iterations_go_forward_and_refuse_grad(solver):
     def value(discount):

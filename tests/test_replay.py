@@ -23,6 +23,7 @@ def items(numbers):
 EXAMPLE = jax.tree.map(lambda leaf: leaf[0], items([0]))
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from([1, 3, 4, 7]), min_size=1, max_size=8))
 def test_the_ring_holds_the_newest_items(sizes):
     buffer, newest, made = replay.init(EXAMPLE, 7), collections.deque(maxlen=7), 1
@@ -41,6 +42,7 @@ def test_small_dtypes_stay_small():
     assert sum(part.nbytes for part in replay.init(EXAMPLE, 1000).storage.values()) == 1000 * (4 + 6 + 1 + 2 + 4)
 
 
+@pytest.mark.slow
 def test_priorities_set_the_frequencies_and_weights():
     buffer = replay.add(replay.init(np.int32(0), 10_000, prioritised=True), np.arange(4, dtype=np.int32))
     buffer = replay.update_priorities(buffer, np.arange(4), np.array([1.0, 2, 3, 4]))
@@ -52,6 +54,7 @@ def test_priorities_set_the_frequencies_and_weights():
     assert_allclose(weights, priorities[drawn] ** -0.5, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_empty_slots_never_come_back_after_a_million_updates():
     buffer = replay.init(np.float32(0), 1000, prioritised=True)
     buffer = buffer.replace(storage=jax.tree.map(lambda stored: stored * np.nan, buffer.storage))

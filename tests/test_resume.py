@@ -88,6 +88,7 @@ def test_a_resumed_sweep_equals_an_unbroken_one(sweep, tmp_path, capsys):
     assert not (tmp_path / "checkpoints").exists()
 
 
+@pytest.mark.slow
 def test_a_finished_folder_is_shown_and_loads_whole(unbroken, capsys):
     before, reports = contents(unbroken), []
     again = rljax.sweep(**TABULAR, out=unbroken, callback=reports.append)

@@ -42,6 +42,7 @@ def own(tmp_path, monkeypatch):
     return name
 
 
+@pytest.mark.slow
 def test_classes_in_a_toml_file_are_found_beside_it_and_never_imported_by_show(own, tmp_path, run_cli):
     text = f'env = "{own}.py:corridor"\nagent = "{own}.py:Halved"\nsteps = 500\nout = "out"\n[set]\nstep_size = 0.5'
     (tmp_path / "code/sweep.toml").write_text(text)
@@ -76,6 +77,7 @@ def test_a_wrong_name_is_one_line(own, run_cli, option, text, cause):
     assert status == 2 and cause in error and error.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_tune_then_start_from_the_winner_then_compare(tmp_path, run_cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     words = "tune --env windy --agent q-learning --search step_size=log:0.001:1 --set epsilon=0.2 --steps 20000"
@@ -90,6 +92,7 @@ def test_tune_then_start_from_the_winner_then_compare(tmp_path, run_cli, monkeyp
     assert pd.read_csv("both/summary.csv")["agent"].tolist() == ["q-learning+head-start", "q-learning"]
 
 
+@pytest.mark.slow
 def test_bench_gives_rows_as_json_and_a_picture(tmp_path, run_cli):
     words = ["bench", "--agent", "sarsa", "--batch", "1,40", "--seconds", 0.001, "--repeats", 2]
     status, output, _ = run_cli(*words, "--json", "--plot", tmp_path / "rates.png")

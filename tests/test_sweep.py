@@ -112,6 +112,7 @@ def test_a_time_limit_is_not_learned_as_an_end():
     assert result.agent(0).q[0, 1] == pytest.approx(-1 - 0.99 - 0.99**2 + 0.99**3, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_an_episode_budget_stops_each_run_at_its_own_last_episode():
     result = rljax.sweep("lecture-grid", "sarsa", seeds=6, episodes=25, exact=False)
     assert result.runs["steps"].nunique() > 1

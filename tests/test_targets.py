@@ -33,6 +33,7 @@ def test_lambda_returns_and_advantages_equal_plain_loops(discount):
     assert_allclose(alone, targets[:7, 0], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_they_equal_rlaxs():
     rlax = pytest.importorskip("rlax")
     rewards, values, ended = np.float32(REWARDS[0]), np.float32([*VALUES[0], 0.3]), TERMINATED[0]

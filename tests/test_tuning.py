@@ -87,6 +87,7 @@ def test_an_interrupted_race_resumes_exactly(tuning, tmp_path, monkeypatch):
         rljax.sweep("windy", "q-learning", steps=8000, out=tmp_path)
 
 
+@pytest.mark.slow
 def test_a_run_that_diverges_has_failed_and_cannot_win():
     class Explosive(rljax.agents.QLearning):
         def step_size_at(self, step):

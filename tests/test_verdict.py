@@ -36,6 +36,7 @@ def cliff():
     return rljax.sweep("cliff-walking", ["sarsa", "q-learning"], vary=vary, seeds=64, steps=20_000)
 
 
+@pytest.mark.slow
 def test_where_only_the_goal_pays_the_quicker_path_wins(maze):
     rows = maze.summary()
     assert rows[["agent", "step_size"]].values.tolist()[:2] == [["dyna-q", 0.5], ["q-learning", 0.5]]
@@ -90,12 +91,14 @@ def test_predictions_at_different_discounts_are_not_compared():
     assert "random-walk at discount 0, ranked by value_error" in result.table()
 
 
+@pytest.mark.slow
 def test_rows_that_end_equally_well_go_by_their_speed():
     vary = {"step_size": [0.2, 0.4, 0.9]}
     rows = rljax.sweep("maze", agents.QLearning(epsilon=0.02), vary=vary, seeds=16, steps=50_000, exact=False).summary()
     assert rows["step_size"].tolist() == [0.9, 0.4, 0.2] and rows["tied_with_best"].all()
 
 
+@pytest.mark.slow
 def test_the_table_and_the_picture_explain_the_cliff(cliff, tmp_path):
     text = " ".join(cliff.table().split())
     assert "sarsa earns the most in training. q-learning more often ends with the optimal policy (100%" in text
@@ -167,6 +170,7 @@ def test_a_metric_that_cannot_exist_is_refused_before_training(metric, message):
         rljax.sweep(ENDLESS, "sarsa", steps=10**9, metric=metric, callback=pytest.fail)
 
 
+@pytest.mark.slow
 def test_a_panel_for_each_world_and_one_colour_for_each_configuration():
     vary = {"discount": [0.99999, 0.9, 0.5, 0.1, 0], "epsilon": [0.1, 0.5]}
     result = rljax.sweep(["windy", "cliff-walking"], "sarsa", vary=vary, seeds=2, steps=900, exact=False)
@@ -230,6 +234,7 @@ def test_regret_is_that_of_what_the_agent_plays():
     assert not runs["diverged"].any()
 
 
+@pytest.mark.slow
 def test_dqns_loss_is_missing_in_the_warm_up():
     agent = agents.DQN(hidden=4, capacity=64, batch_size=4, num_envs=2, warmup=45, train_every=10)
     loss = rljax.train(jax.random.key(0), envs.make("cartpole"), agent, 100, points=10)[1].curves["loss"]

@@ -50,9 +50,7 @@ class GpuKernel:
     def __call__(self, arguments: Sequence[jax.Array], results: Sequence[jax.ShapeDtypeStruct]) -> list[jax.Array]:
         """In traced code: one launch. The target is XLA's own, and not promised, so `trust` tries it first."""
         source, runs = self._source, results[0].shape[0]
-        block = (
-            _BLOCK if runs >= _BLOCK * _ENOUGH_BLOCKS else _WARP
-        )  # few runs are spread over all the card
+        block = _BLOCK if runs >= _BLOCK * _ENOUGH_BLOCKS else _WARP  # few runs are spread over all the card
         numbers = {"grid_x": -(-runs // block), "grid_y": 1, "grid_z": 1, "block_x": block, "block_y": 1, "block_z": 1}
         text = re.sub(r'["\\\n\t]', lambda found: f"\\{ord(found[0]):02X}", ptx(source, runs))
         fields = ['name = "each_run"', 'kernel_type = "ptx"', f'kernel_data = "{text}"']

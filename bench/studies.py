@@ -19,8 +19,8 @@ class Task(NamedTuple):
     space: dict
     steps: int
     metric: str
-    samples: int = 256
-    seeds: int = 16
+    samples: int = 128
+    seeds: int = 32
     true_seeds: int = 512
 
 
@@ -32,7 +32,7 @@ def tasks():
     )
     slow = {"epsilon_steps": search.log(1000, 270_000, whole=True), "step_size": search.log(0.01, 1)}
     learning = {"learning_rate": search.log(1e-5, 3e-2), "discount": search.linear(0.8, 0.999)}
-    small = {"samples": 32, "true_seeds": 96}
+    small = {"samples": 32, "seeds": 16, "true_seeds": 96}
     return {
         "four-rooms": Task(
             "four-rooms", "sarsa-lambda", rates | {"trace_decay": search.linear(0, 1)}, 100_000, "final_reward"
@@ -40,7 +40,7 @@ def tasks():
         "lake": Task(
             "frozen-lake-8x8", "expected-sarsa", rates | {"initial_value": search.linear(0, 1)}, 300_000, "final_return"
         ),
-        "4 mazes": Task(envs.random_mazes(4, 11, seed=5, slip=0.1), "dyna-q", rates, 15_000, "final_reward", 128),
+        "4 mazes": Task(envs.random_mazes(4, 11, seed=5, slip=0.1), "dyna-q", rates, 15_000, "final_reward", 64),
         "slow start": Task(
             envs.from_mdp(lure), agents.QLearning(epsilon=1, epsilon_end=0.01), slow, 300_000, "final_return"
         ),

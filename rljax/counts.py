@@ -21,7 +21,7 @@ def decayed(value: ArrayLike, visits: ArrayLike, power: ArrayLike) -> jax.Array:
     >>> round(float(rljax.counts.decayed(1.0, 16, 0.5)), 6)
     0.25
     """
-    return value * jnp.exp(-jnp.log(widened(visits)) * power)
+    return jnp.exp(-jnp.log(widened(visits)) * power) * value
 
 
 def upper_bounds(q: ArrayLike, tries: ArrayLike, weight: ArrayLike) -> jax.Array:

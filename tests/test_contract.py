@@ -42,8 +42,10 @@ def other_values(subject):
 
 CASES = [pytest.param(play, envs.make, name, id=name) for name in envs.BUILT_IN]
 CASES += [
-    pytest.param(learn, make_agent, name, id=name, marks=[pytest.mark.slow] * kind.has_network)
-    for name, kind in agents.BUILT_IN.items()
+    pytest.param(
+        learn, make_agent, name, id=name, marks=[pytest.mark.slow] * (name not in ("sarsa", "q-learning", "td"))
+    )
+    for name in agents.BUILT_IN
 ]
 
 

@@ -114,6 +114,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_derivatives_equal_finite_differences_under_x64(name):
     directions = np.random.default_rng(1).normal(size=(3, 2)), 0.7

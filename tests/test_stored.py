@@ -377,3 +377,13 @@ def test_every_version_that_took_part_is_recorded(first, tmp_path, monkeypatch):
     result.save(tmp_path)
     assert rljax.load(tmp_path).record["earlier_versions"] == [{"jax": "1"}, {"jax": "2"}]
     assert not (tmp_path / "checkpoints").exists()
+
+
+def test_a_stored_race_opens_and_a_stored_state_carries_on(tmp_path):
+    stored = shutil.copytree(Path(__file__).parent / "stored" / "v3-studies", tmp_path / "copy")
+    tuning = rljax.load(stored / "race")
+    assert tuning.best == {"step_size": 0.5} and tuning.steps_used == tuning.runs["steps"].sum() + 16 * 400
+    longer = SWEEP | {"agent": agents.Sarsa(ucb=1.0), "steps": 400, "keep_state": True}
+    grown, fresh = (rljax.sweep(**longer, out=out) for out in (stored / "kept", None))
+    np.testing.assert_array_equal(grown.agent(1).q, fresh.agent(1).q)
+    np.testing.assert_array_equal(grown.curves["reward"], fresh.curves["reward"])

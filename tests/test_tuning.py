@@ -1,5 +1,6 @@
 """The race, first on made-up scores whose truth is known, and then on real runs."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -120,3 +121,20 @@ def test_a_race_that_would_mislead_is_refused(change, cause, tmp_path):
     with pytest.raises(UsageError, match=cause):
         rljax.tune(**TASK | change, out=tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_interval_allows_for_a_failure_that_the_fresh_seeds_missed():
+    class Unlucky(rljax.Env):
+        """One run in twenty earns nothing."""
+
+        spec = rljax.Spec(num_actions=1, num_states=1, obs_dtype="int32")
+
+        def reset(self, key):
+            return jax.random.bernoulli(key, 0.95), 0
+
+        def step(self, key, lucky, action):
+            return lucky, (0, lucky * 1.0, False)
+
+    world, space = Unlucky(), {"step_size": search.linear(0, 1)}
+    found = rljax.tune(world, "sarsa", space, samples=2, steps=10, seeds=range(0, 16), progress=False)
+    assert found.score.estimate == 1 and found.runs["value"].min() == 0 and found.score.low < 0.95

@@ -57,9 +57,18 @@ class Tuning:
 
     @property
     def score(self) -> stats.Interval:
-        """The winner's mean metric on the fresh seeds, and over the worlds, with its 95% interval."""
+        """The winner's mean metric on the fresh seeds, and over the worlds, with its 95% interval.
+
+        A few seeds may all miss a rare failure. So each end allows for one more run, as far out as any finalist's.
+        """
         result = self.confirmation
-        return stats.interval(summary.scores(result, result.parsed(self.metric), result.samples().runs).mean(axis=0))
+        fresh = summary.scores(result, result.parsed(self.metric), result.samples().runs).mean(axis=0)
+        raced = self._arrays["final"].mean(axis=1)
+        reached = (~np.isnan(raced)).sum(axis=1)
+        finalists = raced[reached >= reached.max() / 2]
+        seen = np.append(fresh, finalists[np.isfinite(finalists)])
+        plain, lower, upper = (stats.interval(np.append(fresh, more)) for more in ([], seen.min(), seen.max()))
+        return plain._replace(low=np.minimum(plain.low, lower.low), high=np.maximum(plain.high, upper.high))
 
     @property
     def steps_used(self) -> int:

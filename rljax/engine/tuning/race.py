@@ -7,7 +7,7 @@ import numpy as np
 
 from rljax import stats
 
-SHARE_OF_THE_GRID = 0.165  # of its steps; small legs fill a device less well, so it is a quarter of the time
+SHARE_OF_THE_GRID = 0.195
 _FEWEST_SCOUTS = 8
 
 
@@ -33,7 +33,7 @@ Runner = Callable[[Leg], Callable[[], Readings]]
 
 
 class Race:
-    """All configurations run on a few seeds, and fewer and fewer on more, for a sixth of the grid's steps in all."""
+    """All configurations run on a few seeds, and fewer and fewer on more, for a fifth of the grid's steps in all."""
 
     def __init__(self, kinds: np.ndarray, worlds: int, seeds: int, run: Runner) -> None:
         """`kinds` numbers the configurations by their agent."""

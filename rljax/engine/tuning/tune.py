@@ -49,7 +49,7 @@ def tune(
     max_memory: int | str | None = None,
     progress: bool = True,
 ) -> Tuning:
-    """Find the best settings for about a fifth of a sweep's steps, and measure them on seeds that did not pick them.
+    """Find the best settings for under a fifth of a sweep's steps, and measure them on seeds that did not pick them.
 
     Args:
         space: the agent's settings to search, as in `search.sobol`, which draws `samples` of them by `search_seed`.

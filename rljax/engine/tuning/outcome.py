@@ -67,7 +67,7 @@ class Tuning:
         reached = (~np.isnan(raced)).sum(axis=1)
         finalists = raced[reached >= reached.max() / 2]
         seen = np.append(fresh, finalists[np.isfinite(finalists)])
-        plain, lower, upper = (stats.interval(np.append(fresh, more)) for more in ([], seen.min(), seen.max()))
+        plain, (lower, upper) = stats.interval(fresh), (stats.interval([*fresh, x]) for x in (seen.min(), seen.max()))
         return plain._replace(low=np.minimum(plain.low, lower.low), high=np.maximum(plain.high, upper.high))
 
     @property

@@ -26,3 +26,9 @@ plugins:
             show_signature_annotations: true
             members_order: source
             heading_level: 3
+            show_if_no_docstring: true
+            show_bases: false
+            filters:  # what is public only to the package's other modules
+              - "!^_"
+              - "!^(outline|stored_arrays|tallies|moves|write|samples|parsed|rankable|score_name|score_kinds|chosen_metric)$"
+              - "!^(size_class|pick_at|ramp_or|per_row|fading|cliffs_scatter|leaves|present_counts|NO_PROBABILITIES|T)$"

@@ -38,6 +38,7 @@ def quantile_loss(quantiles: ArrayLike, targets: ArrayLike, huber: float = 1.0) 
     """The sum over i, and mean over j, of |tau(i) - [error < 0]| * Huber(error), for error = target j - quantile i.
 
     `quantiles` is `[..., N]`, at tau(i) = (i + 1/2) / N. With `huber=0`, the loss is of the absolute error.
+    Huber(x) is x^2 / 2 up to `huber`, and straight from there; it is not divided by `huber`.
     """
     quantiles = widened(quantiles)
     errors = widened(targets)[..., None, :] - quantiles[..., None]

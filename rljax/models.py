@@ -36,7 +36,7 @@ class Outcomes(NamedTuple):
 
 
 class Model(struct.PyTreeNode):
-    """Up to K outcomes of each state and action, with their counts and mean rewards."""
+    """Up to K outcomes of each state and action, with their counts and mean rewards. Begin with `empty`."""
 
     seen: jax.Array
     """`[S, A, 3, K]`: the `Outcomes` of each pair, packed so that they lie together in memory."""

@@ -18,7 +18,7 @@ from rljax.traces import TracedTable, fading, per_row
 
 
 class EpisodicTable(struct.PyTreeNode):
-    """A `[S]` or `[S, A]` table that changes only when an episode ends."""
+    """A `[S]` or `[S, A]` table that changes only when an episode ends. Make one with `of(table)`."""
 
     pending: TracedTable
     before: jax.Array

@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from rljax.base.errors import unknown
+
 
 def linear(step: ArrayLike, start: ArrayLike, end: ArrayLike, steps: ArrayLike) -> jax.Array:
     """A straight line from `start` to `end` over `steps` steps, and `end` from then on.
@@ -35,7 +37,9 @@ KINDS = ("linear", "exponential", "inverse-time")
 
 
 def of_kind(kind: str, step: ArrayLike, start: ArrayLike, end: ArrayLike | None, steps: ArrayLike) -> ArrayLike:
-    """`ramp` or `exponential`; or `inverse_time`, which halves in `steps` and stops at any `end`."""
+    """A "linear" or "exponential" way to `end`; or "inverse-time", which halves in `steps` and stops at any `end`."""
+    if kind not in KINDS:
+        raise unknown("schedule", kind, KINDS)
     if kind == "inverse-time":
         value = inverse_time(step, start, jnp.maximum(steps, 1))
         return value if end is None else jnp.maximum(value, end)

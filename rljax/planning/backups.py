@@ -109,7 +109,7 @@ def as_probabilities(mdp: MDP, policy: ArrayLike) -> jax.Array:
 
 
 def q_from_v(mdp: MDP, v: ArrayLike, discount: ArrayLike) -> jax.Array:
-    """q(s, a) = sum over r, s' of p(r, s' | s, a) (r + discount * v(s'))."""
+    """q(s, a) = sum over r, s' of p(r, s' | s, a) (r + discount * v(s')), from `[S]` to `[S, A]`."""
     chex.assert_shape(jnp.asarray(v), (mdp.num_states,))
     return Lookahead.of(mdp, discount).q(jnp.asarray(v)).T
 

@@ -98,6 +98,10 @@ class Tabular(Agent):
         return None if table is None else counts.visit(table, t.obs, t.action)
 
     def check(self, spec: Spec) -> None:
+        if self.parallel_envs and type(self).update.__module__.startswith("rljax."):
+            raise UsageError(
+                "a built-in tabular update takes one transition; with parallel_envs, write one for a batch"
+            )
         for name in ("step_size", "epsilon"):
             ends = getattr(self, name, None), getattr(self, f"{name}_end", None)
             is_zero = any(end is None or (isinstance(end, float) and end == 0) for end in ends)

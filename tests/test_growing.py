@@ -71,7 +71,7 @@ def test_more_steps_carry_on_from_the_kept_state(tmp_path, steps_trained):
 
 @pytest.mark.slow
 def test_more_steps_keep_the_optimiser_and_the_replay(tmp_path):
-    agent = agents.DQN(hidden=(8,), capacity=300, learning_starts=100, batch_size=8)
+    agent = agents.DQN(hidden=(8,), capacity=300, warmup=100, batch_size=8)
     options = {"env": "cartpole", "agent": agent, "seeds": 2, "keep_state": True, **QUIET}
     rljax.sweep(**options, steps=800, out=tmp_path)
     grown, fresh = (rljax.sweep(**options, steps=1600, out=out) for out in (tmp_path, None))

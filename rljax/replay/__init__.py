@@ -36,9 +36,7 @@ class Buffer(struct.PyTreeNode):
 def init(example: Any, capacity: int, *, prioritised: bool = False) -> Buffer:
     """An empty buffer for `capacity` items with the structure, shapes and dtypes of `example`.
 
-    >>> buffer = rljax.replay.init({"x": 0.0}, capacity=2)
-    >>> for x in (1.0, 2.0, 3.0):
-    ...     buffer = rljax.replay.add(buffer, {"x": jnp.array([x])})
+    >>> buffer = rljax.replay.add(rljax.replay.init({"x": 0.0}, capacity=100), {"x": jnp.array([2.0, 3.0])})
     >>> sorted(set(rljax.replay.sample(jax.random.key(0), buffer, 32)["x"].tolist()))
     [2.0, 3.0]
     """

@@ -19,6 +19,10 @@ class Transition(NamedTuple):
     """What the agent's `decide` gave beside the action."""
 
     @property
+    def ends(self) -> tuple[Any, Any]:
+        return self.terminated, self.truncated
+
+    @property
     def ended(self) -> jax.Array:
         """Whether the episode is over, for either reason."""
         return jnp.logical_or(self.terminated, self.truncated)

@@ -42,9 +42,7 @@ def other_values(subject):
 
 CASES = [pytest.param(play, envs.make, name, id=name) for name in envs.BUILT_IN]
 CASES += [
-    pytest.param(
-        learn, make_agent, name, id=name, marks=[pytest.mark.slow] * (name not in ("sarsa", "td", "ppo"))
-    )
+    pytest.param(learn, make_agent, name, id=name, marks=[pytest.mark.slow] * (name not in ("sarsa", "td", "ppo")))
     for name in agents.BUILT_IN
 ]
 

@@ -59,8 +59,8 @@ class Folder:
             with writing(self.path):
                 self._lock(stack, only_to_read=(self.path / RECORD).exists() and self._record()["finished"])
                 record = self._check_owner(specification, growth)
-                if record and record["finished"] and not self._record()["finished"]:
-                    self._give_up_growing(self._record())
+                if record and record["finished"] and not (stored := self._record())["finished"]:
+                    self._give_up_growing(stored)
                 if record and record["finished"] and difference(record["specification"], specification):
                     self._check_files(record)
                     (self.path / _EARLIER_ARRAYS).unlink(missing_ok=True)

@@ -30,9 +30,7 @@ class Legs:
         self._yardstick: Result | None = None  # the first to run to the end, which settles what the score means
         self.steps = np.zeros((len(design.agents), len(design.envs), len(design.seeds)), np.int64)
         self.diverged = np.zeros(self.steps.shape, bool)
-        plan = make_plan(
-            only(design, np.arange(len(design.agents)), design.seeds[:1]), conduct.max_memory, Hosts({}), False
-        )
+        plan = make_plan(dataclasses.replace(design, seeds=design.seeds[:1]), conduct.max_memory, Hosts({}), False)
         if metric is not None:
             check_metric(metric, plan)
         name = (metric or "value_error" * (design.agents[0].estimates == "v")).rpartition(":")[2]

@@ -75,11 +75,15 @@ class Tuning:
         """By the race and the confirmation together."""
         return int(self._arrays["steps"].sum() + self.confirmation.columns["steps"].sum(dtype=np.int64))
 
+    @property
+    def _sign(self) -> int:
+        """1 if higher is better in the `standings`, as it always is of a merit."""
+        return self.confirmation.parsed(self.metric).sign if self._worlds == 1 else 1
+
     @functools.cached_property
     def standings(self) -> pd.DataFrame:
         """Each configuration's mean at each stage that it reached. Of several worlds, it is their merit."""
-        sign = self.confirmation.parsed(self.metric).sign if self._worlds == 1 else 1
-        early, final = (sign * self._arrays[f"{name}_merit"] for name in ("early", "final"))
+        early, final = (self._sign * self._arrays[f"{name}_merit"] for name in ("early", "final"))
         stages = (
             {} if np.isnan(early).all() else {"a quarter of\nthe steps": early[:, ~np.isnan(early[0])].mean(axis=1)}
         )
@@ -101,8 +105,7 @@ class Tuning:
         table = self._labels.loc[: self._size - 1, ["agent", *self._settings]].assign(
             status=status, seeds=seeds, steps=self._arrays["steps"].sum(axis=(1, 2)), mean=last
         )
-        sign = self.confirmation.parsed(self.metric).sign if self._worlds == 1 else 1
-        return table.iloc[np.lexsort((-sign * last, -seeds, status != "won"))].rename_axis("config")
+        return table.iloc[np.lexsort((-self._sign * last, -seeds, status != "won"))].rename_axis("config")
 
     @functools.cached_property
     def runs(self) -> pd.DataFrame:

@@ -53,7 +53,7 @@ class Race:
             configs = self._in_doubt(configs, seeds)[: max(affordable, rounds + 1)]
             if len(configs) == 1:
                 break
-            self._finish(Leg(np.sort(configs), slice(seeds, more)), 1)
+            self._finish(Leg(np.sort(configs), slice(seeds, more)))
             seeds = more
         return int(self._ranked(configs, seeds)[0])
 
@@ -69,24 +69,24 @@ class Race:
         everyone, seeds = np.arange(len(self._kinds)), slice(0, self._ladder[0])
         is_scout = _scouts(self._kinds)
         if not stops_early or is_scout.all():
-            self._finish(Leg(everyone, seeds), 1)
+            self._finish(Leg(everyone, seeds))
             return everyone
         read_early, scouts = self._run(Leg(everyone, seeds, is_early=True)), everyone[is_scout]
         self._left -= len(everyone) * seeds.stop / 4
-        self._finish(Leg(scouts, seeds, carries_on=True), 3 / 4)
+        self._finish(Leg(scouts, seeds, carries_on=True))
         self.early[..., seeds] = read_early().gain
         self._scale = _scale_of(self.final.gain[scouts, :, seeds].mean(axis=2))
         early, ranked = self.merit(self.early[..., seeds]).mean(axis=1), self._ranked(scouts, seeds.stop)
         bars = np.array([_hopeless(early[ranked[self._kinds[ranked] == kind]]) for kind in np.unique(self._kinds)])
         goes_on = ~is_scout & ~(early <= bars[self._kinds])
         if goes_on.any():
-            self._finish(Leg(everyone[goes_on], seeds, carries_on=True), 3 / 4)
+            self._finish(Leg(everyone[goes_on], seeds, carries_on=True))
         return everyone[is_scout | goes_on]
 
-    def _finish(self, leg: Leg, share: float) -> None:
+    def _finish(self, leg: Leg) -> None:
         for table, found in zip(self.final, self._run(leg)(), strict=True):
             table[leg.configs, :, leg.seeds] = found
-        self._left -= share * len(leg.configs) * (leg.seeds.stop - leg.seeds.start)
+        self._left -= (3 / 4 if leg.carries_on else 1) * len(leg.configs) * (leg.seeds.stop - leg.seeds.start)
 
     def _ranked(self, configs: np.ndarray, seeds: int) -> np.ndarray:
         """The best first: by the fewest failures, then by the mean, then by speed."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def exp(x: Value) -> Value:
     shifted = within * (1 / math.log(2)) + rounder
     n, whole = shifted - rounder, _bits(shifted) - _bits(code.constant(rounder, x.dtype))
     r = (within - n * _LN2_HIGH) - n * _LN2_LOW
-    series = _polynomial(r, [1 / math.factorial(k) for k in range(2, 8 if x.dtype.itemsize == 4 else 14)])
+    series = polynomial(r, [1 / math.factorial(k) for k in range(2, 8 if x.dtype.itemsize == 4 else 14)])
     half = code.binary("ashr", whole, 1)  # in two factors, since 2**n itself may not be a normal number
     result = (1 + (r + r * r * series)) * _power_of_two(half, x.dtype) * _power_of_two(whole - half, x.dtype)
     return code.select(x.differs(x), x, result)
@@ -34,7 +35,7 @@ def log(x: Value) -> Value:
     whole = code.binary("ashr", _bits(x) - _bits(code.constant(math.sqrt(0.5), x.dtype)), info.nmant)
     n, f = whole.cast("sitofp", x.dtype), (_bits(x) - (whole << info.nmant)).view(x.dtype) - 1
     s = f / (f + 2)
-    series = s * s * _polynomial(s * s, [2 / k for k in range(3, 11 if x.dtype.itemsize == 4 else 23, 2)])
+    series = s * s * polynomial(s * s, [2 / k for k in range(3, 11 if x.dtype.itemsize == 4 else 23, 2)])
     result = n * _LN2_HIGH + (f - (s * (f - series) - n * _LN2_LOW))
     result = code.select(x < math.inf, result, x)
     return code.select(x.equals(0), -math.inf, code.select(x < 0, math.nan, result))
@@ -64,7 +65,7 @@ def log1p(x: Value) -> Value:
 
 def expm1(x: Value) -> Value:
     terms = [1 / math.factorial(k) for k in range(2, 10 if x.dtype.itemsize == 4 else 17)]
-    return x.code.select(_abs(x) < 0.5, x + x * x * _polynomial(x, terms), exp(x) - 1)
+    return x.code.select(_abs(x) < 0.5, x + x * x * polynomial(x, terms), exp(x) - 1)
 
 
 def tanh(x: Value) -> Value:
@@ -105,8 +106,8 @@ def _sine(x: Value, quarters: int) -> Value:
     r = (((wide - n * _HALF_PI[0]) - n * _HALF_PI[1]) - n * _HALF_PI[2]).cast("fptrunc", x.dtype)
     r = code.select(_abs(r) > 1, 0, r)
     terms = range(1, 6 if x.dtype.itemsize == 4 else 10)
-    odd = r + r * r * r * _polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
-    even = 1 + r * r * _polynomial(r * r, [(-1) ** k / math.factorial(2 * k) for k in terms])
+    odd = r + r * r * r * polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
+    even = 1 + r * r * polynomial(r * r, [(-1) ** k / math.factorial(2 * k) for k in terms])
     size = code.select((quarter & 1).equals(0), odd, even)
     return code.select((quarter & 2).equals(0), size, -1 * size)
 
@@ -121,12 +122,9 @@ def remainder(x: Value, y: Value) -> Value:
     return code.select(_abs(x) < _abs(y), x, code.intrinsic("copysign", left.cast("fptrunc", x.dtype), x))
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Lowest power first."""
-    total = x.code.constant(coefficients[-1], x.dtype)
-    for coefficient in coefficients[-2::-1]:
-        total = total * x + coefficient
-    return total
+def polynomial(x: Any, coefficients: Sequence[float]) -> Any:
+    """Lowest power first. `x` is a kernel's value or a JAX array."""
+    return x * polynomial(x, coefficients[1:]) + coefficients[0] if len(coefficients) > 1 else coefficients[0]
 
 
 def _abs(x: Value) -> Value:

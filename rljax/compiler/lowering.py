@@ -10,6 +10,7 @@ from jax import lax
 from jax.interpreters import mlir
 
 from rljax.compiler import program
+from rljax.compiler.elementary import polynomial
 from rljax.compiler.program import Region, Unsupported
 
 # Giles, "Approximating the erfinv function" (2011), for single precision: near the middle, and in the tails.
@@ -39,9 +40,5 @@ def _erf_inv(x: jax.Array) -> jax.Array:
     if x.dtype != jnp.float32:
         raise Unsupported(f"it uses erf_inv on {x.dtype}")
     w = -jnp.log((1 - x) * (1 + x))
-    ratio = jnp.where(w < 5, _polynomial(w - 2.5, _MIDDLE), _polynomial(jnp.sqrt(w) - 3, _TAILS))
+    ratio = jnp.where(w < 5, polynomial(w - 2.5, _MIDDLE), polynomial(jnp.sqrt(w) - 3, _TAILS))
     return x * jnp.where(jnp.abs(x) == 1, jnp.inf, ratio)
-
-
-def _polynomial(x: jax.Array, coefficients: list[float]) -> Any:
-    return coefficients[0] + x * _polynomial(x, coefficients[1:]) if len(coefficients) > 1 else coefficients[0]

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from rljax.compiler import keys
+from rljax.compiler.xla.hints import computed_once
 from rljax.tables import pick, read, total, write
 
 _FANOUT = 12
@@ -37,5 +38,6 @@ def draw(key: jax.Array, tree: Tree, number: int) -> jax.Array:
     """`number` indices, with replacement. Never one of weight zero."""
     nodes = jnp.zeros(number, jnp.int32)
     for level, uniform in zip(tree[::-1], keys.unit(keys.words(key, (len(tree), number))), strict=True):
-        nodes = nodes * _FANOUT + jax.vmap(pick)(read(level, nodes), uniform)
+        # Or XLA would redo each level's search for every child of the next.
+        nodes = computed_once(nodes * _FANOUT + jax.vmap(pick)(computed_once(read(level, nodes)), uniform))
     return nodes

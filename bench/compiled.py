@@ -21,6 +21,8 @@ class Loop(NamedTuple):
     """Its inner loops of unknown length. On a GPU, each of their turns waits for the host."""
     largest_copy: int
     """In entries."""
+    largest_own_copy: int
+    """Outside its branches and inner loops."""
     trips: int | None
 
 
@@ -37,11 +39,11 @@ def loops(text):
     def loop(line):
         body = computations[re.search(r"body=%?([\w.\-]+)", line)[1]]
         deeper = inner(body)
-        copies = re.findall(r"\[([\d,]+)\]\S* copy\(", "\n".join(body + deeper))
         return Loop(
             *(sum(bool(_LAUNCH.search(each)) for each in lines) for lines in (body, deeper)),
             waits=sum(" while(" in each and _trips(each) is None for each in body + deeper),
-            largest_copy=max((math.prod(map(int, shape.split(","))) for shape in copies), default=0),
+            largest_copy=_largest_copy(body + deeper),
+            largest_own_copy=_largest_copy(body),
             trips=_trips(line),
         )
 
@@ -52,6 +54,11 @@ def step_loop(text):
     """The loop that takes the steps: the busiest, and on a GPU one of known length."""
     found = loops(text)
     return max([loop for loop in found if loop.trips] or found, key=lambda loop: loop.launches + loop.further)
+
+
+def _largest_copy(lines):
+    shapes = re.findall(r"\[([\d,]+)\]\S* copy\(", "\n".join(lines))
+    return max((math.prod(map(int, shape.split(","))) for shape in shapes), default=0)
 
 
 def _trips(line):

@@ -8,40 +8,40 @@ import optax
 from rljax import Transition, dqn, models, monte_carlo, n_step, networks, policy_gradient, td, traces
 from rljax.base.timing import Side
 
-STATES, ACTIONS, ALPHA, GAMMA = 48, 4, 0.1, 0.99
-Q, V = np.zeros((STATES, ACTIONS), np.float32), np.zeros(STATES, np.float32)
+STATES, MANY_STATES, ACTIONS, ALPHA, GAMMA = 48, 10_000, 4, 0.1, 0.99
 
 
-def cases():
+def cases(states=STATES):
     """For each function: its table, and how one transition changes it."""
+    q, v = np.zeros((states, ACTIONS), np.float32), np.zeros(states, np.float32)
     episodic, traced, uniform = monte_carlo.EpisodicTable.of, traces.TracedTable.of, jnp.full(ACTIONS, 0.25)
 
     def window(t):
         return jax.tree.map(lambda leaf: jnp.stack([leaf] * 4), t)
 
     return {
-        "td0": (V, lambda v, t: td.td0_update(v, t, ALPHA, GAMMA)),
-        "sarsa": (Q, lambda q, t: td.sarsa_update(q, t, t.action, ALPHA, GAMMA)),
-        "q_learning": (Q, lambda q, t: td.q_learning_update(q, t, ALPHA, GAMMA)),
-        "expected_sarsa": (Q, lambda q, t: td.expected_sarsa_update(q, t, uniform, ALPHA, GAMMA)),
-        "double_q": (np.stack([Q, Q], 1), lambda q, t: td.double_q_update(q, t, t.action & 1, ALPHA, GAMMA)),
-        "n_step_sarsa": (Q, lambda q, t: n_step.sarsa_update(q, window(t), t.action, ALPHA, GAMMA)),
-        "td_lambda": (traced(V), lambda v, t: traces.td_lambda_update(v, t, ALPHA, GAMMA, 0.9)),
-        "sarsa_lambda": (traced(Q), lambda q, t: traces.sarsa_lambda_update(q, t, t.action, ALPHA, GAMMA, 0.9, True)),
-        "monte_carlo": (episodic(V), lambda v, t: monte_carlo.update(v, t, ALPHA, GAMMA)),
+        "td0": (v, lambda v, t: td.td0_update(v, t, ALPHA, GAMMA)),
+        "sarsa": (q, lambda q, t: td.sarsa_update(q, t, t.action, ALPHA, GAMMA)),
+        "q_learning": (q, lambda q, t: td.q_learning_update(q, t, ALPHA, GAMMA)),
+        "expected_sarsa": (q, lambda q, t: td.expected_sarsa_update(q, t, uniform, ALPHA, GAMMA)),
+        "double_q": (np.stack([q, q], 1), lambda q, t: td.double_q_update(q, t, t.action & 1, ALPHA, GAMMA)),
+        "n_step_sarsa": (q, lambda q, t: n_step.sarsa_update(q, window(t), t.action, ALPHA, GAMMA)),
+        "td_lambda": (traced(v), lambda v, t: traces.td_lambda_update(v, t, ALPHA, GAMMA, 0.9)),
+        "sarsa_lambda": (traced(q), lambda q, t: traces.sarsa_lambda_update(q, t, t.action, ALPHA, GAMMA, 0.9, True)),
+        "monte_carlo": (episodic(v), lambda v, t: monte_carlo.update(v, t, ALPHA, GAMMA)),
         "reinforce": (
-            (episodic(Q), episodic(V)),
+            (episodic(q), episodic(v)),
             lambda s, t: (policy_gradient.reinforce_update(*s, t, ALPHA, GAMMA), s[1]),
         ),
-        "actor_critic": ((Q, V), lambda s, t: policy_gradient.actor_critic_update(*s, t, ALPHA, ALPHA, GAMMA)),
-        "model_observe": (models.Model.empty(STATES, ACTIONS, 3), models.Model.observe),
+        "actor_critic": ((q, v), lambda s, t: policy_gradient.actor_critic_update(*s, t, ALPHA, ALPHA, GAMMA)),
+        "model_observe": (models.Model.empty(states, ACTIONS, 3), models.Model.observe),
     }
 
 
-def transitions(turns, batch):
+def transitions(turns, batch, states=STATES):
     generator = np.random.default_rng(0)
-    obs, action = (generator.integers(size, size=(turns, batch), dtype=np.int32) for size in (STATES, ACTIONS))
-    return jax.device_put(Transition(obs, action, np.float32(action) - 1, (obs + action) % STATES, obs == 0, obs == 1))
+    obs, action = (generator.integers(size, size=(turns, batch), dtype=np.int32) for size in (states, ACTIONS))
+    return jax.device_put(Transition(obs, action, np.float32(action) - 1, (obs + action) % states, obs == 0, obs == 1))
 
 
 def scanned(update, state, steps, repeats=3):
@@ -64,9 +64,15 @@ def dqn_side(batch, turns):
 
 def run(report, batches=(1, 64, 4096)):
     for batch in batches:
-        steps = transitions(int(np.clip(2_000_000 // batch, 200, 100_000)), batch)
-        sides = {}
-        for name, (table, update) in cases().items():
-            tables = jax.tree.map(lambda leaf, batch=batch: jnp.broadcast_to(leaf, (batch, *leaf.shape)), table)
-            sides[name] = scanned(jax.vmap(update), tables, steps)
+        sides = update_sides(batch, int(np.clip(2_000_000 // batch, 200, 100_000)), STATES)
         report.race(f"batch {batch}", sides | {"dqn gradient steps": dqn_side(min(batch, 4096), 200)})
+    for batch in (1, 64):
+        report.race(f"batch {batch}, {MANY_STATES:,} states", update_sides(batch, 4096, MANY_STATES))
+
+
+def update_sides(batch, turns, states):
+    steps, sides = transitions(turns, batch, states), {}
+    for name, (table, update) in cases(states).items():
+        tables = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (batch, *leaf.shape)), table)
+        sides[name] = scanned(jax.vmap(update), tables, steps)
+    return sides

@@ -13,6 +13,7 @@ from rljax import td
 from rljax.base.transition import Transition
 from rljax.base.trees import select
 from rljax.compiler import keys
+from rljax.compiler.access import reads_first
 from rljax.mdp import MDP
 from rljax.tables import entry, pick, read, total, write
 
@@ -54,6 +55,7 @@ class Model(struct.PyTreeNode):
         """`[S, A, K]`: how often each outcome was seen."""
         return Outcomes.unpacked(jnp.asarray(self.seen)).times
 
+    @reads_first
     def observe(self, t: Transition) -> Self:
         """The model after one more transition. A pair with more than K outcomes gets a NaN reward."""
         known, result = self._outcomes(t.obs, t.action), 2 * t.next_obs + jnp.asarray(t.terminated, jnp.int32)

@@ -12,6 +12,7 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from rljax.base.transition import Transition
+from rljax.compiler.access import reads_first
 from rljax.returns import one_step_return
 from rljax.tables import read, write
 from rljax.traces import TracedTable, fading, per_row
@@ -67,6 +68,7 @@ class EpisodicTable(struct.PyTreeNode):
         )
 
 
+@reads_first
 def update(v: EpisodicTable, t: Transition, step_size: ArrayLike, discount: ArrayLike) -> EpisodicTable:
     """Every-visit Monte Carlo: when the episode ends, v(s) += step_size * (G - v(s)) for each visit in order."""
     return v.visit(t, v.row(t.next_obs), discount, keep=1 - step_size, add=0, weight=step_size)

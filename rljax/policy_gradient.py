@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from rljax import policies, td
 from rljax.base.transition import Transition
+from rljax.compiler.access import reads_first
 from rljax.monte_carlo import EpisodicTable
 from rljax.tables import chosen, largest, read, total, widened
 
@@ -21,6 +22,7 @@ def score(preferences: jax.Array, action: ArrayLike) -> jax.Array:
     return (jnp.arange(len(preferences)) == action) - policies.softmax_probs(preferences)
 
 
+@reads_first
 def reinforce_update(
     preferences: EpisodicTable, baseline: EpisodicTable, t: Transition, step_size: ArrayLike, discount: ArrayLike
 ) -> EpisodicTable:
@@ -33,6 +35,7 @@ def reinforce_update(
     return preferences.visit(t, baseline.row(t.next_obs), discount, keep=1, add=offset, weight=direction)
 
 
+@reads_first
 def actor_critic_update(
     preferences: ArrayLike,
     v: ArrayLike,

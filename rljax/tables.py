@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from rljax.compiler.access import gather
+
 ILLEGAL = float(np.finfo(np.float32).min)
 """The value of an action that a state does not have. No policy takes an action worth this little."""
 
@@ -17,7 +19,7 @@ _SHORT_ROW = 12  # up to here, a row is taken entry by entry, in one order on an
 
 def read(table: ArrayLike, *index: ArrayLike) -> jax.Array:
     """`table[index]`."""
-    return jnp.asarray(table).at[_unsigned(index)].get(mode="clip")
+    return gather(jnp.asarray(table), _unsigned(index))
 
 
 def write(table: ArrayLike, *index: ArrayLike, value: ArrayLike) -> jax.Array:

@@ -18,6 +18,7 @@ from jax.typing import ArrayLike
 from rljax import td
 from rljax.base.transition import Transition
 from rljax.batching import when
+from rljax.compiler.access import reads_first
 from rljax.tables import entry, largest, read, size_class, widened, write
 
 
@@ -56,12 +57,12 @@ class TracedTable(struct.PyTreeNode):
     def step(self, state: ArrayLike, row: ArrayLike, row_trace: ArrayLike, signal: ArrayLike, fade: ArrayLike) -> Self:
         """Set one state's values and traces; add trace * `signal` to every value; multiply every trace by `fade`."""
         place = self.now & (len(self.fade) - 1)
-        base, trace = when(place == 0, self._up_to_date, (self.base, self.trace))
+        base, trace, slot = when(place == 0, self._up_to_date, (self.base, self.trace, self.slot))
         signals, fades = write(self.signal, place, value=0), write(self.fade, place, value=1)
         return type(self)(
             write(base, state, value=row),
             write(trace, state, value=row_trace),
-            write(self.slot, state, value=self.now),
+            write(slot, state, value=self.now),
             signals + fades * jnp.asarray(signal, fades.dtype),
             fades * jnp.asarray(fade, fades.dtype),
             self.now + 1,
@@ -74,9 +75,10 @@ class TracedTable(struct.PyTreeNode):
         """A visit's place among the slots. One from an earlier round was brought up to date as the first was taken."""
         return jnp.maximum(slot - (jnp.maximum(now - 1, 0) & -self.fade.shape[-1]), 0)
 
-    def _up_to_date(self, tables: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        (base, trace), places = tables, self._place(self.slot, self.now)
-        return base + trace * per_row(read(self.signal, places), base), trace * per_row(read(self.fade, places), base)
+    def _up_to_date(self, tables: Any) -> Any:
+        base, trace, slot = tables
+        signal, fade = (per_row(read(each, self._place(slot, self.now)), base) for each in (self.signal, self.fade))
+        return base + trace * signal, trace * fade, jnp.full_like(slot, self.now)
 
 
 def per_row(values: jax.Array, table: jax.Array) -> jax.Array:
@@ -84,6 +86,7 @@ def per_row(values: jax.Array, table: jax.Array) -> jax.Array:
     return values.reshape(values.shape + (1,) * (table.ndim - values.ndim))
 
 
+@reads_first
 def td_lambda_update(
     v: TracedTable, t: Transition, step_size: ArrayLike, discount: ArrayLike, trace_decay: ArrayLike
 ) -> TracedTable:
@@ -102,6 +105,7 @@ def td_lambda_update(
     return v.step(t.obs, value, v.row_trace(t.obs) + step_size, error, fading(t, discount * trace_decay))
 
 
+@reads_first
 def sarsa_lambda_update(
     q: TracedTable,
     t: Transition,
@@ -118,6 +122,7 @@ def sarsa_lambda_update(
     return _credited(q, t, entry(q.row(t.next_obs), next_action), step_size, discount, trace_decay, replacing)
 
 
+@reads_first
 def q_lambda_update(
     q: TracedTable,
     t: Transition,

@@ -7,6 +7,7 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 
+from bench import compiled, updates
 from rljax import (
     MDP,
     Transition,
@@ -163,3 +164,16 @@ def test_the_iterations_go_forward_and_refuse_grad(solver):
     assert jax.jacfwd(value)(0.5) == pytest.approx(4, rel=1e-3)
     with pytest.raises(UsageError, match="jacfwd"):
         jax.grad(value)(0.5)
+
+
+@pytest.mark.parametrize("runs", [(), (3,)], ids=["alone", "batched"])
+@pytest.mark.parametrize("name", updates.cases(5000))
+def test_xla_copies_no_large_table_at_each_update(name, runs):
+    table, update = updates.cases(5000)[name]
+    table = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (*runs, *leaf.shape)), table)
+    update, steps = jax.vmap(update) if runs else update, updates.transitions(7, 3)
+    steps = jax.tree.map(lambda leaf: leaf if runs else leaf[:, 0], steps)
+    program = jax.jit(lambda *given: jax.lax.scan(lambda table, t: (update(table, t), None), *given)[0])
+    loops = compiled.loops(program.lower(table, steps).compile().as_text())
+    (stepping,) = [loop for loop in loops if loop.trips == 7]
+    assert stepping.largest_own_copy < 5000

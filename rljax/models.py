@@ -37,7 +37,10 @@ class Outcomes(NamedTuple):
 
 
 class Model(struct.PyTreeNode):
-    """Up to K outcomes of each state and action, with their counts and mean rewards. Begin with `empty`."""
+    """Up to K outcomes of each state and action, with their counts and mean rewards. Begin with `empty`.
+
+    Rewards are kept as float32 data, through which no derivative passes.
+    """
 
     seen: jax.Array
     """`[S, A, 3, K]`: the `Outcomes` of each pair, packed so that they lie together in memory."""
@@ -110,6 +113,7 @@ def plan(
 
     def imagine(number: jax.Array, q: jax.Array) -> jax.Array:
         t = model.sample(keys.key_at(stream, number, 0))
-        return td.q_learning_update(q, t, step_size(t) if callable(step_size) else step_size, discount)
+        size = step_size(t) if callable(step_size) else step_size
+        return td.q_learning_update(q, t, jnp.where(model.num_tried > 0, size, 0), discount)
 
     return lax.fori_loop(0, steps, imagine, q)

@@ -30,7 +30,7 @@ class EpisodicTable(struct.PyTreeNode):
     @classmethod
     def of(cls, table: ArrayLike) -> Self:
         pending = TracedTable.of(table)
-        return cls(pending, pending.base, jnp.zeros_like(pending.slot), jnp.int32(1))
+        return cls(pending, pending.base, jnp.zeros_like(pending.slot), pending.now + 1)
 
     @property
     def table(self) -> jax.Array:

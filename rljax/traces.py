@@ -23,7 +23,7 @@ from rljax.tables import entry, largest, read, size_class, widened, write
 
 
 class TracedTable(struct.PyTreeNode):
-    """A `[S]` or `[S, A]` table with a trace for each entry."""
+    """A `[S]` or `[S, A]` table with a trace for each entry. Make one with `of(table)`."""
 
     base: jax.Array
     trace: jax.Array
@@ -37,8 +37,10 @@ class TracedTable(struct.PyTreeNode):
     def of(cls, table: ArrayLike) -> Self:
         """`table`, with all traces zero."""
         table = widened(table)
-        zeros, slot = jnp.zeros(max(32, 4 << size_class(len(table))), table.dtype), jnp.zeros(len(table), jnp.int32)
-        return cls(table, jnp.zeros_like(table), slot, zeros, zeros.at[0].set(1), jnp.int32(0))
+        # Each part is made like the table, so that under `shard_map` it varies as that does.
+        zeros = jnp.zeros_like(table, shape=max(32, 4 << size_class(len(table))))
+        slot, now = (jnp.zeros_like(table, jnp.int32, shape) for shape in (len(table), ()))
+        return cls(table, jnp.zeros_like(table), slot, zeros, zeros + (jnp.arange(len(zeros)) == 0), now)
 
     @property
     def table(self) -> jax.Array:
@@ -143,7 +145,7 @@ def _credited(
 ) -> TracedTable:
     row, trace = q.row(t.obs), q.row_trace(t.obs)
     error = td.td_error(entry(row, t.action), next_value, t, discount)
-    trace = jnp.where(jnp.arange(len(row)) == t.action, step_size + (0 if replacing else trace), trace)
+    trace = jnp.where(jnp.arange(len(row)) == t.action, step_size + jnp.where(replacing, 0, trace), trace)
     return q.step(t.obs, row, trace, error, fading(t, discount * decay))
 
 

@@ -177,3 +177,20 @@ def test_xla_copies_no_large_table_at_each_update(name, runs):
     loops = compiled.loops(program.lower(table, steps).compile().as_text())
     (stepping,) = [loop for loop in loops if loop.trips == 7]
     assert stepping.largest_own_copy < 5000
+
+
+def test_an_empty_model_teaches_nothing():
+    assert (models.plan(KEY, jnp.ones((3, 2)), models.Model.empty(3, 2, 1), 5, 0.5, 0.9) == 1).all()
+
+
+def test_a_buffer_that_is_closed_over_can_be_sampled():
+    buffer = replay.add(replay.init(0.0, 8, prioritised=True), jnp.full(4, 7.0))
+    drawn = jax.jit(lambda key: (replay.sample(key, buffer, 2), replay.sample_prioritised(key, buffer, 2)[0]))(KEY)
+    assert np.array_equal(drawn, np.full((2, 2), 7))
+
+
+@pytest.mark.parametrize("name", ["sarsa-lambda", "reinforce"])
+def test_tables_with_traces_can_be_sharded(name):
+    mesh, rows = jax.sharding.Mesh(jax.devices()[:1], "runs"), jax.sharding.PartitionSpec("runs")
+    sharded = jax.shard_map(lambda q: FUNCTIONS[name](q, 0.75), mesh=mesh, in_specs=rows, out_specs=rows)
+    assert_allclose(jax.jit(sharded)(TABLE), FUNCTIONS[name](jnp.asarray(TABLE), 0.75), rtol=1e-5)

@@ -39,7 +39,7 @@ def reads_first(update: Update) -> Update:
         known |= zip(read, values, strict=True)
         return jax.tree.unflatten(jax.tree.structure(shapes), _evaluated(jaxpr, late, known, jaxpr.outvars))
 
-    return in_order  # type: ignore[return-value]
+    return jax.jit(in_order, inline=True)  # type: ignore[return-value]
 
 
 def _variables(atoms: Any) -> list[Any]:

@@ -68,7 +68,7 @@ def add(buffer: Buffer, items: Any) -> Buffer:
 
 
 def sample(key: jax.Array, buffer: Buffer, batch_size: int) -> Any:
-    """`batch_size` stored items, uniformly and with replacement. Add at least one first."""
+    """`batch_size` stored items, at most the capacity, uniformly and with replacement. Add at least one first."""
     return take(buffer, uniform_slots(key, buffer, batch_size))
 
 
@@ -149,7 +149,7 @@ def _check_batch(buffer: Buffer, number: int) -> None:
 
 def _check_sample(buffer: Buffer, batch_size: int) -> None:
     _check_batch(buffer, checked("batch_size", batch_size, count(1)))
-    if not isinstance(buffer.size, jax.core.Tracer) and buffer.size == 0:
+    if not isinstance(buffer.size, jax.core.Tracer) and int(buffer.size) == 0:
         raise UsageError("the buffer is empty; add items before sampling")
 
 

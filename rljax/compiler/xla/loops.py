@@ -21,8 +21,8 @@ def branch(needed: jax.Array, change: Callable[[Any, T], T], context: Any, state
 
     def by_loop(needed: jax.Array, context: Any, state: T) -> T:
         def once(loop: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
-            _, state = loop
-            return jnp.bool_(False), change(context, state)
+            needed, state = loop
+            return jnp.zeros_like(needed), change(context, state)
 
         _, state = lax.while_loop(lambda loop: loop[0], once, (needed, state))
         return state

@@ -37,7 +37,7 @@ def host_memory(sharers: int = 1) -> int:
 @functools.cache
 def _cpu_quotas() -> tuple[int, ...]:
     quotas = []
-    for group in _cgroups("cpu"):
+    for group in _cgroups(_PROC, "cpu"):
         words = _text(group / "cpu.max") or f"{_text(group / 'cpu.cfs_quota_us')} {_text(group / 'cpu.cfs_period_us')}"
         quota, _, period = words.partition(" ")
         if quota.isdigit() and period.isdigit():  # no quota reads "max" or -1
@@ -46,7 +46,7 @@ def _cpu_quotas() -> tuple[int, ...]:
 
 
 def _free_in_cgroups() -> Iterator[int]:
-    for group in _cgroups("memory"):
+    for group in _cgroups(_PROC, "memory"):
         counts = dict(line.split() for line in _text(group / "memory.stat").splitlines())
         for limit_file, use_file, prefix in _MEMORY_FILES:
             if (limit := _text(group / limit_file)).isdigit():
@@ -64,17 +64,20 @@ def _free_under_ulimit() -> Iterator[int]:
                 yield max(limit - taken, (limit - used.vms) // 4)
 
 
-def _cgroups(controller: str) -> Iterator[Path]:
-    """The folders of this process's group and of all above it, in cgroups v1 and v2."""
-    memberships = [line.split(":", 2) for line in _text(_PROC / "cgroup").splitlines()]
+@functools.cache
+def _cgroups(process: Path, controller: str) -> list[Path]:
+    """The folders of a process's group and of all above it, in cgroups v1 and v2."""
+    memberships = [line.split(":", 2) for line in _text(process / "cgroup").splitlines()]
     own = {name: PurePosixPath(path) for _, names, path in memberships for name in names.split(",")}
-    for line in _text(_PROC / "mountinfo").splitlines():
+    folders = []
+    for line in _text(process / "mountinfo").splitlines():
         (_, _, _, root, mounted_at, *_), (kind, *_, options) = (half.split() for half in line.split(" - ", 1))
         name = {"cgroup2": "", "cgroup": controller if controller in options.split(",") else None}.get(kind)
         if name in own:
             # A container may be shown only its own part of the hierarchy.
             below = own[name].relative_to(root) if own[name].is_relative_to(root) else PurePosixPath()
-            yield from (Path(mounted_at, path) for path in (below, *below.parents))
+            folders += [Path(mounted_at, path) for path in (below, *below.parents)]
+    return folders
 
 
 def _text(path: Path) -> str:

@@ -59,6 +59,23 @@ class Kernel:
         results = [jax.ShapeDtypeStruct((runs, *var.shape), var.dtype) for var in self.results]
         return lambda *arguments: kernel(arguments, results)
 
+    def on_host(self, runs: int) -> Callable[..., list[np.ndarray]]:
+        """The call for `runs` runs in the caller's thread, on NumPy's arrays. It needs nothing of XLA."""
+        source = self._for_cpu(self.width(runs, 1))
+        kernel, overwritten = CpuKernel(source, 1), dict(source.overwrites)
+
+        def call(*arguments: Any) -> list[np.ndarray]:
+            arrays, results = [], [np.empty((runs, *var.shape), var.dtype) for var in self.results]
+            for place, (argument, var) in enumerate(zip(arguments, self._program.arguments, strict=True)):
+                array = np.require(argument, var.dtype, ["C", "W"] if place in overwritten else ["C"])
+                arrays.append(array.reshape((runs,) * var.varying + var.shape))
+                if place in overwritten:
+                    results[overwritten[place]] = arrays[-1]
+            kernel.run(arrays, results)
+            return results
+
+        return call
+
     def run_on_cpu(self, arguments: Sequence[np.ndarray], results: Sequence[np.ndarray], width: int) -> None:
         CpuKernel(self._for_cpu(width), cores()).run([np.ascontiguousarray(array) for array in arguments], results)
 

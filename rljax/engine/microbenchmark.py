@@ -179,7 +179,7 @@ class _Batch:
                 [np.asarray(state[name]).reshape(-1, *state[name].shape[2:]) for state in other._states]
             )
             for state, rows in zip(self._states, self._rows, strict=True):
-                state[name] = jax.device_put(whole[:runs][rows], state[name].sharding)
+                state[name] = jax.device_put(whole[:runs][rows], getattr(state[name], "sharding", None))
         self._tick = other._tick
 
     def side(self, seconds: float, repeats: int) -> timing.Side:

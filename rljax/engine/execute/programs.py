@@ -130,14 +130,24 @@ def check_card(layout: Layout, common: tuple[Any, Any], own: list[Any], runs: in
 @functools.lru_cache(maxsize=256)
 def lowered(layout: Layout, shape: Shape, name: str, by_kernel: bool) -> Any:
     """It traces in the caller's thread, where the caller's `with` settings hold."""
+    made = kernel(layout, name, device.platform()) if by_kernel else ""
+    if isinstance(made, StageKernel) and device.on_cpu() and jax.local_device_count() == 1:
+        # XLA would only pass the call on, at a tenth of a second to compile and a millisecond a call.
+        return _of_block(name, _on_trees(made.kernel.on_host(shape.width), made.results))
     return traced(layout, shape, name, by_kernel).lower()
 
 
 @functools.lru_cache(maxsize=256)
 def compiled(program: Any) -> Any:
-    executable = program.compile(compiler_options())
+    executable = program.compile(compiler_options()) if isinstance(program, jax.stages.Lowered) else program
     wait_for_compiler()
     return executable
+
+
+def temporary_bytes(program: Any) -> int:
+    """What XLA takes on each device, beside the arguments and the results."""
+    analysis = program.memory_analysis() if isinstance(program, jax.stages.Compiled) else None
+    return analysis.temp_size_in_bytes if analysis else 0
 
 
 def traced(layout: Layout, shape: Shape, name: str, by_kernel: bool) -> Any:
@@ -148,21 +158,26 @@ def traced(layout: Layout, shape: Shape, name: str, by_kernel: bool) -> Any:
     if isinstance(made, str):
         runs = _across(function, shape.width, (None, *(0 for _ in own)), 0)
     else:
-        call, structure = made.kernel.on(device.platform(), shape.width, threads=1), made.results
-
-        def runs(*arguments: Any) -> Any:
-            return jax.tree.unflatten(structure, call(*jax.tree.leaves(arguments)))
-
+        runs = _on_trees(made.kernel.on(device.platform(), shape.width, threads=1), made.results)
     if name != "advance":
-        return jax.jit(_over_tiles(runs)).trace(common, *own)
+        return jax.jit(_of_block(name, runs)).trace(common, *own)
+    ticks = jax.ShapeDtypeStruct((shape.tiles,), np.int32)
+    return jax.jit(_of_block(name, runs), donate_argnums=2).trace(common[:3], *own, ticks)
 
-    def tile(common: Any, own: Any, state: Arrays, tick: jax.Array) -> tuple[Arrays, jax.Array, jax.Array]:
+
+def _on_trees(call: Callable[..., Any], results: Any) -> Callable[..., Any]:
+    return lambda *arguments: jax.tree.unflatten(results, call(*jax.tree.leaves(arguments)))
+
+
+def _of_block(name: str, runs: Callable[..., Any]) -> Callable[..., Any]:
+    """From the program for the `runs` of one tile."""
+
+    def advance(common: Any, own: Any, state: Arrays, tick: jax.Array) -> tuple[Arrays, jax.Array, jax.Array]:
         shared, budget, segments = common
         state, ticks, more, wrong = runs((shared, budget, tick, segments), own, state)
         return state, ticks.max(), more.any() & ~wrong.any()
 
-    ticks = jax.ShapeDtypeStruct((shape.tiles,), np.int32)
-    return jax.jit(_over_tiles(tile), donate_argnums=2).trace(common[:3], *own, ticks)
+    return _over_tiles(advance if name == "advance" else runs)
 
 
 def _across(function: Callable[..., Any], width: int, in_axes: Any, out_axes: Any) -> Callable[..., Any]:
@@ -178,7 +193,7 @@ def _across(function: Callable[..., Any], width: int, in_axes: Any, out_axes: An
 
     def single(*arguments: Any) -> Any:
         result = function(*where_batched(lambda leaf: leaf[0], in_axes, arguments))
-        return where_batched(lambda leaf: jnp.asarray(leaf)[None], out_axes, result)
+        return where_batched(lambda leaf: leaf[None] if hasattr(leaf, "shape") else jnp.array([leaf]), out_axes, result)
 
     return single
 

@@ -155,7 +155,7 @@ class Workload:
         if None in self._programs.values():
             self.fit(self._runs, self._memory, 2 * max(self.run_bytes, self._memory // (runs * device.workers())))
             return True
-        scratch = max(program.memory_analysis().temp_size_in_bytes for program in self._programs.values())
+        scratch = max(map(programs.temporary_bytes, self._programs.values()))
         scratch = scratch * jax.local_device_count() // runs
         if self.why_xla is None and device.on_cpu():
             made = programs.kernel(self.layout, "advance", "cpu")

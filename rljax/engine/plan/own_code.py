@@ -7,6 +7,7 @@ Each has two. The `source` is the code with all that it reaches, and outlives ch
 import dataclasses
 import functools
 import hashlib
+import operator
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -24,6 +25,8 @@ from rljax.protocol import Agent, Env
 from rljax.results.versions import versions
 
 _LEAVE_RUNS_ALONE = ("base", "cli", "compiler", "engine", "planning", "plots", "results")
+_UNPATCHED: dict[str, list[Any]] = {}
+"""All that a module and its classes held when it was last found clean. Looking again would slow a small sweep."""
 
 
 def sources(design: Design) -> dict[str, Any]:
@@ -118,13 +121,21 @@ def _patches() -> dict[str, str]:
 def _replaced(reach: Reach) -> Iterator[tuple[str, Any]]:
     for path, module in list(sys.modules.items()):
         if path.startswith("rljax.") and path.split(".")[1] not in _LEAVE_RUNS_ALONE:
-            for name, value in vars(module).items():
-                if getattr(value, "__globals__", None) is vars(module):
-                    continue
-                if reach.is_written(value):
-                    yield f"{path}.{name}", value
-                elif isinstance(value, type) and value.__module__ == path and not issubclass(value, (Agent, Env)):
-                    yield from ((f"{path}.{name}.{key}", member) for key, member in reach.members(value).items())
+            names = vars(module)
+            classes = {name: value for name, value in names.items() if _is_plain_class_of(path, value)}
+            held = [value for owner in (module, *classes.values()) for value in vars(owner).values()]
+            if len(before := _UNPATCHED.get(path, ())) == len(held) and all(map(operator.is_, before, held)):
+                continue
+            found = [(f"{path}.{name}", value) for name, value in names.items() if reach.is_written(value)]
+            for name, cls in classes.items():
+                found += [(f"{path}.{name}.{key}", member) for key, member in reach.members(cls).items()]
+            if not found:
+                _UNPATCHED[path] = held
+            yield from found
+
+
+def _is_plain_class_of(module: str, value: Any) -> bool:
+    return isinstance(value, type) and value.__module__ == module and not issubclass(value, (Agent, Env))
 
 
 @functools.cache

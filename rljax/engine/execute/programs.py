@@ -131,7 +131,7 @@ def check_card(layout: Layout, common: tuple[Any, Any], own: list[Any], runs: in
 def lowered(layout: Layout, shape: Shape, name: str, by_kernel: bool) -> Any:
     """It traces in the caller's thread, where the caller's `with` settings hold."""
     made = kernel(layout, name, device.platform()) if by_kernel else ""
-    if isinstance(made, StageKernel) and device.platform() == "cpu" and jax.local_device_count() == 1:
+    if isinstance(made, StageKernel) and device.platform() == "cpu" and shape.tiles == 1:
         # XLA would only pass the call on, at a tenth of a second to compile and a millisecond a call.
         return _of_block(name, _on_trees(made.kernel.on_host(shape.width), made.results))
     return traced(layout, shape, name, by_kernel).lower()

@@ -55,5 +55,5 @@ def run(report):
                     }
                     title = f"{name}, {runs} runs, by {unit}"
                     rates = report.race(title, sides)
-                    target = 2 if jax.__version_info__ < (0, 11) else 1
+                    target = 2 if jax.__version_info__ < (0, 12) else 1
                     report.figure(f"{title}: now / 0.2.0", rates["now"] / rates["0.2.0"], at_least=target)

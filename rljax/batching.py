@@ -1,7 +1,7 @@
 """Branches for one run that stay fast when `vmap` makes it many, in a kernel or under XLA."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,6 @@ from jax.typing import ArrayLike
 from rljax.base.trees import select
 from rljax.compiler.lanes import across_lanes
 from rljax.compiler.xla.loops import branch
-
-T = TypeVar("T")
 
 
 def in_any_run(flag: jax.Array) -> jax.Array:
@@ -41,7 +39,7 @@ def _in_each_run(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.
     return flags, batched[0]
 
 
-def when(flag: ArrayLike, change: Callable[[T], T], state: T) -> T:
+def when[T](flag: ArrayLike, change: Callable[[T], T], state: T) -> T:
     """`change(state)` if `flag` holds, else `state`. Under `vmap` it is free if no run needs it, unlike `lax.cond`."""
     flag = jnp.asarray(flag)
     traced = jax.make_jaxpr(lambda state: select(_in_this_run(flag), change(state), state))(state)

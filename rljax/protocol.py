@@ -1,13 +1,13 @@
 """The two protocols. Each describes one run, without a batch axis."""
 
 import dataclasses
-import inspect
 import math
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from flax import struct
+from typing_extensions import Format, get_annotations
 
 from rljax import policies, spaces
 from rljax.base.errors import UsageError
@@ -95,10 +95,8 @@ class _Settings(struct.PyTreeNode, kw_only=True):
 
     def __init_subclass__(cls, **options: Any) -> None:
         """A new value for an inherited setting becomes its default, and keeps its check."""
-        annotations, inherited = (
-            dict(inspect.get_annotations(cls)),
-            {field.name: field for field in dataclasses.fields(cls)},
-        )
+        annotations = dict(get_annotations(cls, format=Format.FORWARDREF))
+        inherited = {field.name: field for field in dataclasses.fields(cls)}
         if "kind" in vars(cls) or "kind" in annotations:
             raise UsageError(
                 f"{cls.__name__} may not have a field named 'kind', which rljax uses; give it another name"

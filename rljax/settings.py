@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,7 +12,6 @@ from flax import struct
 
 from rljax.base.errors import UsageError, unknown
 
-T = TypeVar("T")
 MAX_COUNT = 2**31 - 1
 MAX_FLOAT = float(np.finfo(np.float32).max)
 _NUMBERS = (float, int)  # asking for these first saves much time in a sweep of thousands of worlds
@@ -112,7 +111,7 @@ def checked(name: str, value: Any, check: Check) -> Any:
         raise UsageError(f"{name} must be {error}, not {' '.join(repr(value).split())[:80]}") from None
 
 
-def configure(subject: T, changes: Mapping[str, Any], prefix: str = "") -> T:
+def configure[T](subject: T, changes: Mapping[str, Any], prefix: str = "") -> T:
     """A copy of an environment or agent with `changes` made, and every setting that is not traced checked."""
     fields = declared(subject) | code_fields(subject)
     for name in changes:

@@ -146,6 +146,24 @@ def test_the_source_alone_outlives_what_is_cosmetic(described, old, new):
     assert described(LEARNER, traced=False) == described(LEARNER, old, new, traced=False)
 
 
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="lazy imports are new in Python 3.15")
+@pytest.mark.parametrize(
+    ("statement", "call"), [("import helping", "helping.soft"), ("from helping import soft", "soft")]
+)
+def test_a_lazy_import_counts_as_what_it_stands_for(described, statement, call):
+    eager = LEARNER.replace("import helping", statement).replace("helping.soft", call)
+    lazy = eager.replace(statement, f"lazy {statement}")
+    assert described(lazy, traced=False) == described(eager, traced=False)
+    assert "update" in difference(described(lazy, traced=False), described(lazy, "tanh", "sin", traced=False))
+
+
+def test_an_import_inside_a_method_is_followed_alike_on_every_python(described):
+    text = LEARNER.replace("import helping\n", "").replace("        error =", "        import helping\n        error =")
+    before = described(text, traced=False)
+    assert "update" in difference(before, described(text, "tanh", "sin", traced=False))
+    assert before["code"]["agents"][0]["source"]["update"].startswith("5ca1353fa5fa")  # stored folders hold this
+
+
 def test_traces_accept_only_what_computes_the_same(described):
     before, grown = described(LEARNER), LEARNER.replace("    GAIN", "    boost: float = 1.0\n    GAIN")
     assert difference(before, described(grown, "by=change", "by=self.boost * change")) is None

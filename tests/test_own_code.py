@@ -1,5 +1,6 @@
 """A user's own agents, worlds and networks: what they get wrong is named, and what they may expect works."""
 
+import sys
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -41,6 +42,15 @@ def ring(**methods):
 
 def learner(**methods):
     return type("Learner", (agents.QLearning,), methods)()
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are deferred from Python 3.14")
+def test_a_field_may_be_annotated_with_a_name_that_is_not_defined_yet():
+    class Mine(agents.QLearning):
+        bonus: Later = 0.5  # noqa: F821
+
+    result = rljax.sweep("lecture-grid", Mine(), vary={"bonus": [1.0, 2.0]}, steps=100, progress=False)
+    assert list(result.runs["bonus"]) == [1.0, 2.0]
 
 
 def reporting(numbers):

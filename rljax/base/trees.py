@@ -1,12 +1,11 @@
 """Pytrees as flat dicts of plain arrays, which is how they are stored."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-T = TypeVar("T")
 Arrays = dict[str, Any]
 
 
@@ -41,7 +40,7 @@ def strongly_typed(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf).astype(jnp.result_type(leaf)), tree)
 
 
-def select(flag: Any, chosen: T, otherwise: T) -> T:
+def select[T](flag: Any, chosen: T, otherwise: T) -> T:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(lambda first, second: jnp.where(flag, first, second), chosen, otherwise)
 

@@ -70,9 +70,8 @@ def _file(path: Path) -> ModuleType:
     if spec and spec.origin == str(path):
         return importlib.import_module(path.stem)
     name = f"{path.stem.replace('.', '_')}_{len(sys.path)}"  # its own is taken, as by a library
-    spec = importlib.util.spec_from_file_location(
-        name, path, loader=importlib.machinery.SourceFileLoader(name, str(path))
-    )
+    loader: Any = importlib.machinery.SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec and spec.loader
     sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[name])

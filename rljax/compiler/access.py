@@ -3,14 +3,12 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.extend import core
 
 from rljax.compiler.xla import hints
-
-Update = TypeVar("Update", bound=Callable[..., Any])
 
 
 def gather(table: jax.Array, index: tuple[jax.Array, ...]) -> jax.Array:
@@ -18,7 +16,7 @@ def gather(table: jax.Array, index: tuple[jax.Array, ...]) -> jax.Array:
     return hints.once_if_batched(table.at[index].get(mode="clip"))
 
 
-def reads_first(update: Update) -> Update:
+def reads_first[Update: Callable[..., Any]](update: Update) -> Update:
     """`update`, made to finish with the old tables before it changes any. XLA would otherwise copy them each step."""
 
     @functools.wraps(update)

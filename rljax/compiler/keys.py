@@ -7,7 +7,7 @@ with `jax.random` like any other key.
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.extend.random
@@ -17,7 +17,6 @@ from jax.typing import ArrayLike
 
 from rljax.compiler.xla.hints import computed_once
 
-T = TypeVar("T")
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _BELOW_ONE = np.float32(2.0**-31 * (1 - 2.0**-24))  # the largest words round up to 2**31
 _BITS, _SPLIT, _FOLD = (np.uint32(use) for use in range(3))
@@ -91,7 +90,7 @@ def key_at(stream: Stream, time: ArrayLike, purpose: ArrayLike) -> jax.Array:
     return jax.random.wrap_key_data(_pack(*stream, time, purpose), impl=_DEFERRED)
 
 
-def given_to(function: Callable[..., T], key: jax.Array, *arguments: Any) -> T:
+def given_to[T](function: Callable[..., T], key: jax.Array, *arguments: Any) -> T:
     """`function(key, *arguments)`; with an ordinary key if it insists on one, as `jax.random.poisson` does."""
     try:
         return function(key, *arguments)

@@ -1,7 +1,7 @@
 """Hints to XLA, mostly for its CPU backend. They change no value, and a kernel never sees them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,23 +11,22 @@ from jax.interpreters import ad, batching, mlir
 
 from rljax.compiler.device import on_cpu
 
-T = TypeVar("T")
 FUSES_LOOPS = jax.__version_info__ >= (0, 12)
 """Whether XLA turns a whole loop into one CPU kernel. Before that, each operation of each step has a launch cost."""
 _CHEAP_TO_COPY = 4096  # entries, beside what a loop gains by being fused
 
 
-def computed_once(value: T) -> T:
+def computed_once[T](value: T) -> T:
     """`value`, stored. XLA would otherwise work it out again in every kernel that reads it."""
     return _hinted(value, _stored)
 
 
-def once_if_batched(value: T) -> T:
+def once_if_batched[T](value: T) -> T:
     """`computed_once` under `vmap`. In a single run it would keep XLA from fusing the loop."""
     return _hinted(value, None) if FUSES_LOOPS else value
 
 
-def all_at_once(values: T, entries: int) -> T:
+def all_at_once[T](values: T, entries: int) -> T:
     """`values`, of which none can index a table of so many `entries` until all are stored."""
     if FUSES_LOOPS and entries <= _CHEAP_TO_COPY:
         return once_if_batched(values)
@@ -53,7 +52,7 @@ def _seemingly_costly(value: jax.Array) -> jax.Array:
     return lax.div(value, (value | 1) & 1) if jnp.issubdtype(value.dtype, jnp.integer) else value
 
 
-def _hinted(value: T, on_cpu: Callable[..., Any] | None) -> T:
+def _hinted[T](value: T, on_cpu: Callable[..., Any] | None) -> T:
     leaves, structure = jax.tree.flatten(value)
     return jax.tree.unflatten(structure, _hint.bind(*map(jnp.asarray, leaves), on_cpu=on_cpu))
 

@@ -1,7 +1,7 @@
 """Loops and branches in the forms that XLA runs best on each device. A kernel gets the plain ones."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +9,10 @@ from jax import lax
 
 from rljax.compiler.device import on_gpu
 
-T = TypeVar("T")
 BURST, _UNROLLED = 20, 5  # a burst divides the windows of a round number of steps
 
 
-def branch(needed: jax.Array, change: Callable[[Any, T], T], context: Any, state: T) -> T:
+def branch[T](needed: jax.Array, change: Callable[[Any, T], T], context: Any, state: T) -> T:
     """`change(context, state)` if it is `needed`. `change` may close over nothing that is traced."""
 
     def by_branch(needed: jax.Array, context: Any, state: T) -> T:
@@ -33,7 +32,7 @@ def branch(needed: jax.Array, change: Callable[[Any, T], T], context: Any, state
     return either(needed, context, state)
 
 
-def repeat(first: jax.Array, end: jax.Array, body: Callable[[jax.Array, T], T], state: T) -> T:
+def repeat[T](first: jax.Array, end: jax.Array, body: Callable[[jax.Array, T], T], state: T) -> T:
     """`lax.fori_loop`. A GPU asks the host after each turn of a loop of unknown length, so there it goes in bursts."""
     # With a table or two, a turn has so few kernels that the loop's own would count.
     light = sum(jnp.ndim(leaf) > 0 for leaf in jax.tree.leaves(state)) <= 2
@@ -51,7 +50,7 @@ def repeat(first: jax.Array, end: jax.Array, body: Callable[[jax.Array, T], T], 
     return _on_gpu_or(in_bursts, lambda state: lax.fori_loop(first, end, body, state), state)
 
 
-def repeat_at_most(most: int, first: jax.Array, end: jax.Array, body: Callable[[jax.Array, T], T], state: T) -> T:
+def repeat_at_most[T](most: int, first: jax.Array, end: jax.Array, body: Callable[[jax.Array, T], T], state: T) -> T:
     """`lax.fori_loop` of at most `most` turns, which a GPU can take without asking the host."""
 
     def turn(offset: jax.Array, state: T) -> T:
@@ -63,11 +62,11 @@ def repeat_at_most(most: int, first: jax.Array, end: jax.Array, body: Callable[[
     return turn(jnp.int32(0), state) if most == 1 else lax.fori_loop(0, most, turn, state)
 
 
-def kept_inside(turn: jax.Array, values: T) -> T:
+def kept_inside[T](turn: jax.Array, values: T) -> T:
     """`values`, tied to a loop's `turn`. XLA would move work on them out of a loop that mostly has no turn at all."""
     return lax.optimization_barrier((turn, values))[1]
 
 
-def _on_gpu_or(for_gpu: Callable[[T], T], plain: Callable[[T], T], state: T) -> T:
+def _on_gpu_or[T](for_gpu: Callable[[T], T], plain: Callable[[T], T], state: T) -> T:
     """A kernel gets the plain form, on a GPU too."""
     return lax.platform_dependent(state, tpu=plain, default=for_gpu) if on_gpu() else plain(state)

@@ -8,6 +8,7 @@ import enum
 import functools
 import importlib
 import logging
+import types
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -37,7 +38,7 @@ class Reach:
         """What it uses that may change while the description does not."""
 
     def __call__(self, value: Any) -> Any:
-        if type(value) in PLAIN:
+        if type(value := _imported(value)) in PLAIN:
             return value
         if id(value) not in self._seen:
             self._seen[id(value)] = f"cycle to {getattr(type(value), '__name__', '')}", value
@@ -142,7 +143,7 @@ class Reach:
 
     def _follow(self, value: Any, attributes: list[str]) -> Any:
         """Of a module, only what is read counts. A library's is known by the name that the user calls it."""
-        if not isinstance(value, ModuleType) or not attributes:
+        if not isinstance(value := _imported(value), ModuleType) or not attributes:
             return self(value)
         inner = getattr(value, attributes[0], None)
         if self.is_own(value) or self.is_written(inner):
@@ -201,6 +202,14 @@ class Reach:
         kept = (item for item in kept if (is_data(item) and not isinstance(item, str)) or self.is_written(item))
         wrapper = function.__code__.co_name if isinstance(function, FunctionType) else None
         return [wrapper, self(wrapped), [*map(self, kept)]]
+
+
+def _imported(value: Any) -> Any:
+    """What a `lazy import` stands for. If that is missing, it fails in the user's code too."""
+    if type(value) is getattr(types, "LazyImportType", None):
+        with contextlib.suppress(ImportError):
+            return value.resolve()
+    return value
 
 
 def _is_borrowed(member: Any, cls: type) -> bool:

@@ -15,7 +15,7 @@ from types import CodeType
 from typing import Any
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-_COSMETIC = ("annotation", "returns", "type_comment", "type_params", "kind", "ctx", "simple")
+_COSMETIC = ("annotation", "returns", "type_comment", "type_params", "kind", "ctx", "simple", "is_lazy")
 
 
 def text_of(code: CodeType) -> Any:
@@ -31,15 +31,15 @@ def names_read(code: CodeType) -> list[tuple[str, ...]]:
         following = False
         for step in dis.get_instructions(inner):
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") or (
-                step.opname in ("LOAD_DEREF", "LOAD_CLASSDEREF") and step.argval in code.co_freevars
+                step.opname in ("LOAD_DEREF", "LOAD_FROM_DICT_OR_DEREF") and step.argval in code.co_freevars
             ):
                 chains.append([step.argval])
                 following = True
-            elif following and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            elif following and step.opname == "LOAD_ATTR":
                 chains[-1].append(step.argval)
             elif step.opname != "EXTENDED_ARG":
                 following = False
-    return sorted({tuple(chain) for chain in chains if chain[0] != "__class__"})  # only newer Pythons load it
+    return sorted({tuple(chain) for chain in chains if chain[0] != "__class__"})
 
 
 def modules_imported(code: CodeType) -> list[tuple[str, tuple[str, ...]]]:

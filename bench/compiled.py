@@ -4,6 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
+from rljax.compiler import device
 from rljax.engine.execute import programs
 from rljax.engine.execute.workloads import Workload
 from rljax.engine.plan import design, groups
@@ -76,4 +77,5 @@ def workload_of(env, agent, runs, memory, by_kernel=True):
 
 def program_of(workload, name="advance"):
     """A program with which a sweep trains, traced."""
-    return programs.traced(workload.layout, workload.shape, name, workload.why_xla is None)
+    made = workload.why_xla or programs.kernel(workload.layout, name, device.platform())
+    return programs.traced(workload.layout, workload.shape, name, made)

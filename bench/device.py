@@ -33,7 +33,7 @@ def run(report):
     networks(report)
     every_agent(report)
     replay.run(report, capacities=(1000, 1_000_000), kinds=((4, 64, False), (4, 64, True)), turns=1000)
-    updates.run(report, batches=(4096,))
+    updates.with_few_states(report, 4096)
     report.figure("minutes in all", (time.perf_counter() - began) / 60, at_most=8)
 
 

@@ -62,12 +62,16 @@ def dqn_side(batch, turns):
     )
 
 
-def run(report, batches=(1, 64, 4096)):
-    for batch in batches:
-        sides = update_sides(batch, int(np.clip(2_000_000 // batch, 200, 100_000)), STATES)
-        report.race(f"batch {batch}", sides | {"dqn gradient steps": dqn_side(min(batch, 4096), 200)})
+def run(report):
+    for batch in (1, 64, 4096):
+        with_few_states(report, batch)
     for batch in (1, 64):
         report.race(f"batch {batch}, {MANY_STATES:,} states", update_sides(batch, 4096, MANY_STATES))
+
+
+def with_few_states(report, batch):
+    sides = update_sides(batch, int(np.clip(2_000_000 // batch, 200, 100_000)), STATES)
+    report.race(f"batch {batch}", sides | {"dqn gradient steps": dqn_side(batch, 200)})
 
 
 def update_sides(batch, turns, states):

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
 
+from rljax.base.errors import check_made_by
 from rljax.base.transition import Transition
 from rljax.compiler.access import reads_first
 from rljax.returns import one_step_return
@@ -71,4 +72,5 @@ class EpisodicTable(struct.PyTreeNode):
 @reads_first
 def update(v: EpisodicTable, t: Transition, step_size: ArrayLike, discount: ArrayLike) -> EpisodicTable:
     """Every-visit Monte Carlo: when the episode ends, v(s) += step_size * (G - v(s)) for each visit in order."""
+    check_made_by(EpisodicTable, v=v)
     return v.visit(t, v.row(t.next_obs), discount, keep=1 - step_size, add=0, weight=step_size)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from rljax import policies, td
+from rljax.base.errors import check_made_by
 from rljax.base.transition import Transition
 from rljax.compiler.access import reads_first
 from rljax.monte_carlo import EpisodicTable
@@ -30,6 +31,7 @@ def reinforce_update(
 
     For the gradient of the discounted return, multiply `step_size` by discount ** (steps since the episode began).
     """
+    check_made_by(EpisodicTable, preferences=preferences, baseline=baseline)
     direction = step_size * score(preferences.row(t.obs), t.action)
     offset = -baseline.row(t.obs) * direction
     return preferences.visit(t, baseline.row(t.next_obs), discount, keep=1, add=offset, weight=direction)

@@ -16,6 +16,7 @@ from flax import struct
 from jax.typing import ArrayLike
 
 from rljax import td
+from rljax.base.errors import check_made_by
 from rljax.base.transition import Transition
 from rljax.batching import when
 from rljax.compiler.access import reads_first
@@ -102,6 +103,7 @@ def td_lambda_update(
     >>> v.table.tolist()
     [2.0, 4.0, 0.0]
     """
+    check_made_by(TracedTable, v=v)
     value = v.row(t.obs)
     error = td.td_error(value, v.row(t.next_obs), t, discount)
     return v.step(t.obs, value, v.row_trace(t.obs) + step_size, error, fading(t, discount * trace_decay))
@@ -121,6 +123,7 @@ def sarsa_lambda_update(
 
     q += (r + discount * q(s', a') - q(s, a)) * trace; trace *= discount * lambda. `q` holds an `[S, A]` table.
     """
+    check_made_by(TracedTable, q=q)
     return _credited(q, t, entry(q.row(t.next_obs), next_action), step_size, discount, trace_decay, replacing)
 
 
@@ -135,6 +138,7 @@ def q_lambda_update(
     replacing: bool = False,
 ) -> TracedTable:
     """Watkins's Q(lambda): the target is Q-learning's, and all traces are cut unless `next_action` is greedy."""
+    check_made_by(TracedTable, q=q)
     ahead = q.row(t.next_obs)
     trace_decay = jnp.where(entry(ahead, next_action) == largest(ahead), trace_decay, 0)
     return _credited(q, t, largest(ahead), step_size, discount, trace_decay, replacing)

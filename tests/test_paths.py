@@ -26,7 +26,7 @@ def forgetful():
     """Nothing that is compiled before or during the test is used on its other side."""
 
     def forget():
-        for cached in (programs.lowered, programs.compiled, cpu._machine_code, kernels.card_is_trusted):
+        for cached in (programs.prepared, cpu._machine_code, kernels.card_is_trusted):
             cached.cache_clear()
 
     forget()
@@ -82,7 +82,7 @@ def test_a_card_is_tried_beside_the_cpu_before_it_is_trusted(fault, forgetful, m
     monkeypatch.setattr(kernels, "GpuKernel", Card)
     monkeypatch.setattr(device, "platform", lambda: "cuda")
     monkeypatch.setattr(device, "on_gpu", lambda: True)
-    programs.lowered.cache_clear()
+    programs.prepared.cache_clear()
     found, said = sweep(), " ".join(str(warning.message) for warning in recwarn)
     reason = {"difference": "did not give the CPU's results", "error": "INVALID_PTX", None: "kernel"}[fault]
     assert reason in found.record["paths"][0] and (reason in said) == bool(fault)

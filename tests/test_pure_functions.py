@@ -179,6 +179,13 @@ def test_xla_copies_no_large_table_at_each_update(name, runs):
     assert stepping.largest_own_copy < 5000
 
 
+@pytest.mark.parametrize("name", ["td_lambda", "sarsa_lambda", "monte_carlo", "reinforce"])
+def test_a_plain_array_is_told_how_to_become_a_table_with_traces(name):
+    plain = jnp.zeros((3, 4))
+    with pytest.raises(UsageError, match=r"make one with rljax\.\w+\.\w+Table\.of"):
+        updates.cases()[name][1]((plain, plain) if name == "reinforce" else plain, Transition(0, 0, 1.0, 1, False))
+
+
 def test_an_empty_model_teaches_nothing():
     assert (models.plan(KEY, jnp.ones((3, 2)), models.Model.empty(3, 2, 1), 5, 0.5, 0.9) == 1).all()
 

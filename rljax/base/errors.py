@@ -18,6 +18,15 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     return UsageError(f"unknown {kind} {name!r}; {hint}")
 
 
+def check_made_by(kind: type, **tables: object) -> None:
+    """For tables that keep more than their values, and are made from an array by `of`."""
+    for name, table in tables.items():
+        if not isinstance(table, kind):
+            raise UsageError(
+                f"{name} is no {kind.__name__}; make one with {kind.__module__}.{kind.__name__}.of({name})"
+            )
+
+
 def printable(text: object) -> str:
     """`text` with control characters, which a terminal would obey, spelled out."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))

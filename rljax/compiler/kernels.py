@@ -62,15 +62,18 @@ class Kernel:
     def on_host(self, runs: int) -> Callable[..., list[np.ndarray]]:
         """The call for `runs` runs in the caller's thread, on NumPy's arrays. It needs nothing of XLA."""
         source = self._for_cpu(self.width(runs, 1))
-        kernel, overwritten = CpuKernel(source, 1), dict(source.overwrites)
+        kernel, reused = CpuKernel(source, 1), {result: argument for argument, result in source.overwrites}
+        overwritten = set(reused.values())
 
         def call(*arguments: Any) -> list[np.ndarray]:
-            arrays, results = [], [np.empty((runs, *var.shape), var.dtype) for var in self.results]
+            arrays = []
             for place, (argument, var) in enumerate(zip(arguments, self._program.arguments, strict=True)):
                 array = np.require(argument, var.dtype, ["C", "W"] if place in overwritten else ["C"])
                 arrays.append(array.reshape((runs,) * var.varying + var.shape))
-                if place in overwritten:
-                    results[overwritten[place]] = arrays[-1]
+            results = [
+                arrays[reused[place]] if place in reused else np.empty((runs, *var.shape), var.dtype)
+                for place, var in enumerate(self.results)
+            ]
             kernel.run(arrays, results)
             return results
 

@@ -23,7 +23,7 @@ def computed_once[T](value: T) -> T:
 
 def once_if_batched[T](value: T) -> T:
     """`computed_once` under `vmap`. In a single run it would keep XLA from fusing the loop."""
-    return _hinted(value, None) if FUSES_LOOPS else value
+    return _hinted(value, _until_batched) if FUSES_LOOPS else value
 
 
 def all_at_once[T](values: T, entries: int) -> T:
@@ -31,6 +31,10 @@ def all_at_once[T](values: T, entries: int) -> T:
     if FUSES_LOOPS and entries <= _CHEAP_TO_COPY:
         return once_if_batched(values)
     return lax.optimization_barrier(values if FUSES_LOOPS else _hinted(values, _tied))
+
+
+def _until_batched(*arrays: jax.Array) -> Sequence[jax.Array]:
+    return arrays
 
 
 def _stored(*arrays: jax.Array) -> Sequence[jax.Array]:
@@ -52,18 +56,18 @@ def _seemingly_costly(value: jax.Array) -> jax.Array:
     return lax.div(value, (value | 1) & 1) if jnp.issubdtype(value.dtype, jnp.integer) else value
 
 
-def _hinted[T](value: T, on_cpu: Callable[..., Any] | None) -> T:
+def _hinted[T](value: T, on_cpu: Callable[..., Any]) -> T:
     leaves, structure = jax.tree.flatten(value)
     return jax.tree.unflatten(structure, _hint.bind(*map(jnp.asarray, leaves), on_cpu=on_cpu))
 
 
 def _batched(arrays: Any, axes: Any, *, on_cpu: Any) -> tuple[Any, Any]:
     several = any(axis is not None and array.shape[axis] > 1 for array, axis in zip(arrays, axes, strict=True))
-    return _hint.bind(*arrays, on_cpu=on_cpu or (_stored if several else None)), axes
+    return _hint.bind(*arrays, on_cpu=_stored if several and on_cpu is _until_batched else on_cpu), axes
 
 
 def _lowered(context: Any, *operands: Any, on_cpu: Any) -> Any:
-    return mlir.lower_fun(on_cpu)(context, *operands) if on_cpu else operands
+    return operands if on_cpu is _until_batched else mlir.lower_fun(on_cpu)(context, *operands)
 
 
 _hint = core.Primitive("hint")

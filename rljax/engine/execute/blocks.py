@@ -101,15 +101,13 @@ class Block:
         """The state of an unfinished block, in pieces of about `limit` bytes. It must not advance meanwhile."""
         assert self._state is not None
         ticks = np.broadcast_to(np.array(self._ticks)[:, None], self._real.shape)
-        rows, state = np.where(self._real, self._rows, SPARE), jax.device_put(self._state)
-        return cut(self.workload.group.number, rows, ticks, state, limit)
+        return cut(self.workload.group.number, np.where(self._real, self._rows, SPARE), ticks, self._state, limit)
 
     def _first_state(self) -> Arrays:
         """A saved state is read only now, so that the runs that wait take no memory."""
         state = self.workload.call("start", self._inputs)
         if self._load is None:
             return state
-        state = jax.device_put(state)
         return pasted(state, self._rows, self._load(self.workload, self.rows))
 
     def _of_real_runs(self, arrays: Arrays) -> Arrays:

@@ -16,7 +16,6 @@ from jax.sharding import Mesh, PartitionSpec
 
 from rljax.base.trees import Arrays
 from rljax.compiler import device
-from rljax.compiler.cpu import wait_for_compiler
 from rljax.compiler.kernels import Kernel, check_platform, check_trial
 from rljax.compiler.program import Unsupported
 from rljax.compiler.xla.hints import compiler_options
@@ -127,33 +126,33 @@ def check_card(layout: Layout, common: tuple[Any, Any], own: list[Any], runs: in
             return check_trial()
 
 
+class Program(NamedTuple):
+    call: Callable[..., Any]
+    """It takes (common, *own): what all runs share, and what has the block's leading axes."""
+    temporary_bytes: int
+    """What XLA takes on each device, beside the arguments and the results."""
+
+
 @functools.lru_cache(maxsize=256)
-def lowered(layout: Layout, shape: Shape, name: str, by_kernel: bool) -> Any:
-    """It traces in the caller's thread, where the caller's `with` settings hold."""
+def prepared(layout: Layout, shape: Shape, name: str, by_kernel: bool) -> Callable[[], Program]:
+    """Traces in the caller's thread, where the caller's `with` settings hold. What it gives compiles, in any thread."""
     made = kernel(layout, name, device.platform()) if by_kernel else ""
     if isinstance(made, StageKernel) and device.platform() == "cpu" and shape.tiles == 1:
         # XLA would only pass the call on, at a tenth of a second to compile and a millisecond a call.
-        return _of_block(name, _on_trees(made.kernel.on_host(shape.width), made.results))
-    return traced(layout, shape, name, by_kernel).lower()
+        program = Program(_of_block(name, _on_trees(made.kernel.on_host(shape.width), made.results)), 0)
+        return lambda: program
+    return functools.cache(functools.partial(_compiled, traced(layout, shape, name, made).lower()))
 
 
-@functools.lru_cache(maxsize=256)
-def compiled(program: Any) -> Any:
-    executable = program.compile(compiler_options()) if isinstance(program, jax.stages.Lowered) else program
-    wait_for_compiler()
-    return executable
+def _compiled(lowered: jax.stages.Lowered) -> Program:
+    executable = lowered.compile(compiler_options())
+    analysis = executable.memory_analysis()
+    return Program(executable, analysis.temp_size_in_bytes if analysis else 0)
 
 
-def temporary_bytes(program: Any) -> int:
-    """What XLA takes on each device, beside the arguments and the results."""
-    analysis = program.memory_analysis() if isinstance(program, jax.stages.Compiled) else None
-    return analysis.temp_size_in_bytes if analysis else 0
-
-
-def traced(layout: Layout, shape: Shape, name: str, by_kernel: bool) -> Any:
-    """Each program takes (common, *own): what all runs share, and what has the block's leading axes."""
+def traced(layout: Layout, shape: Shape, name: str, made: StageKernel | str) -> Any:
+    """A stage for XLA: a call of the kernel that was `made` of it, if one was."""
     function, common, own = _one_run(layout, name)
-    made = kernel(layout, name, device.platform()) if by_kernel else ""
     own = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((*shape, *leaf.shape), leaf.dtype), own)
     if isinstance(made, str):
         runs = _across(function, shape.width, (None, *(0 for _ in own)), 0)

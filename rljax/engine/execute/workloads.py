@@ -11,6 +11,7 @@ import numpy as np
 from rljax.base.errors import UsageError
 from rljax.base.trees import Arrays, byte_size
 from rljax.compiler import device
+from rljax.compiler.cpu import wait_for_compiler
 from rljax.compiler.kernels import PLATFORMS
 from rljax.compiler.program import Unsupported
 from rljax.compiler.reducing import MATRICES
@@ -127,13 +128,14 @@ class Workload:
         if self.why_xla is None and device.on_gpu() and not self._programs:
             self._check_card()
         return [
-            pool.submit(self._compile, name, programs.lowered(self.layout, self.shape, name, self.why_xla is None))
+            pool.submit(self._compile, name, programs.prepared(self.layout, self.shape, name, self.why_xla is None))
             for name in programs.NAMES
         ]
 
-    def _compile(self, name: str, program: Any) -> None:
+    def _compile(self, name: str, prepared: Callable[[], programs.Program]) -> None:
         try:
-            self._programs[name] = programs.compiled(program)
+            self._programs[name] = prepared()
+            wait_for_compiler()
         except jax.errors.JaxRuntimeError as error:
             # A TPU pads arrays to tiles of 8 x 128, and finds out while compiling that they do not fit.
             if "RESOURCE_EXHAUSTED" not in str(error):
@@ -155,7 +157,7 @@ class Workload:
         if None in self._programs.values():
             self.fit(self._runs, self._memory, 2 * max(self.run_bytes, self._memory // (runs * device.workers())))
             return True
-        scratch = max(map(programs.temporary_bytes, self._programs.values()))
+        scratch = max(program.temporary_bytes for program in self._programs.values())
         scratch = scratch * jax.local_device_count() // runs
         if self.why_xla is None and device.on_cpu():
             made = programs.kernel(self.layout, "advance", "cpu")
@@ -184,7 +186,7 @@ class Workload:
     def call(self, name: str, inputs: tuple[list[Any], list[Any]], *own: Any) -> Any:
         """Run one of the three programs on a block."""
         extra = (np.int32(self.segments),) if name == "advance" else ()
-        return self._programs[name]((inputs[0], self._budget(), *extra), inputs[1], *own)
+        return self._programs[name].call((inputs[0], self._budget(), *extra), inputs[1], *own)
 
     def _budget(self) -> Any:
         return jax.tree.map(lambda leaf: np.asarray(leaf, np.int32), self.group.budget)

@@ -123,7 +123,7 @@ def _replaced(reach: Reach) -> Iterator[tuple[str, Any]]:
         if path.startswith("rljax.") and path.split(".")[1] not in _LEAVE_RUNS_ALONE:
             names = vars(module)
             classes = {name: value for name, value in names.items() if _is_plain_class_of(path, value)}
-            held = [value for owner in (module, *classes.values()) for value in vars(owner).values()]
+            held = [each for owner in (module, *classes.values()) for pair in vars(owner).items() for each in pair]
             if len(before := _UNPATCHED.get(path, ())) == len(held) and all(map(operator.is_, before, held)):
                 continue
             found = [(f"{path}.{name}", value) for name, value in names.items() if reach.is_written(value)]

@@ -51,7 +51,7 @@ def padded(runs: np.ndarray, shape: Sequence[int]) -> np.ndarray:
 def cut(group: int, rows: np.ndarray, ticks: np.ndarray, state: Arrays, limit: int) -> Iterator[Piece]:
     """Copies of `state`, of at most about `limit` bytes each. `rows` and `ticks` are `[tiles, width]`."""
     run_bytes = sum(array.nbytes for array in state.values()) // rows.size
-    for tiles, arrays in _by_device(state):
+    for tiles, arrays in _by_device(jax.device_put(state)):
         own_rows, own_ticks = rows[tiles].ravel(), ticks[tiles].ravel()
         runs = max(1, limit // run_bytes)
         for first in range(0, len(own_rows), runs):
@@ -71,6 +71,7 @@ def cut(group: int, rows: np.ndarray, ticks: np.ndarray, state: Arrays, limit: i
 
 def pasted(state: Arrays, rows: np.ndarray, pieces: Iterator[Piece]) -> Arrays:
     """`state`, which is used up, with the pieces written into every place where `rows` names their runs."""
+    state |= jax.device_put(state)  # a kernel on the host gives NumPy's arrays
     layouts = {name: (array.shape, array.sharding) for name, array in state.items()}
     shards = list(_by_device(state))
     state.clear()

@@ -35,6 +35,7 @@ from rljax.engine.execute import phases, rounds, workloads
 from rljax.results import folder
 timed(sweeps, "make_plan", "tracing and compiling")
 timed(phases, "compile_all", "tracing and compiling")
+timed(phases, "wait_for_compiler", "tracing and compiling")
 timed(phases, "_solve", "solving")
 timed(rounds.Training, "run", "training")
 timed(workloads, "score", "scoring, of all threads")

@@ -81,7 +81,7 @@ def dynamic_slice(code: Builder, op: Op, source: Tensor, *starts: Tensor) -> Ten
 
 
 def _window(code: Builder, op: Op, source: Tensor, starts: Index, sizes: Shape) -> Tensor:
-    if not op.results[0].large:
+    if not op.results[0].large and not isinstance(source, Formula):
         return Registers(code, op.results[0].shape, source.dtype, source.window(starts, sizes))
     return _formula(code, op, lambda index: source.at(tuple(map(plus, starts, index))), source)
 

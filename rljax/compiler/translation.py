@@ -14,6 +14,7 @@ from rljax.compiler.program import SMALL, Op, Region, Var
 from rljax.compiler.tensors import Buffer, Formula, Registers, Shape, Tensor, every_index
 
 _MOST_READS = 8  # for an element of a formula; past this it is stored, or chains of them would grow without bound
+_MOST_UNROLLED_READS = 64  # for all of a small array; past this a loop fills it, which compiles much faster
 _WITH_REGIONS_OR_EFFECTS = control.OPERATIONS | updating.OPERATIONS | reducing.OPERATIONS
 Scope = dict[Var, Tensor]
 
@@ -89,11 +90,12 @@ class Translator:
 
     def settled(self, tensor: Tensor) -> Tensor:
         """In registers if it is small, and in memory if its formula has grown long."""
-        if math.prod(tensor.shape) <= SMALL:
-            return (
-                tensor if isinstance(tensor, Registers) else self.small(tensor.shape, tensor.elements(), tensor.dtype)
-            )
-        return self.copied(tensor) if sum(tensor.reads.values()) > _MOST_READS else tensor
+        size, reads = math.prod(tensor.shape), sum(tensor.reads.values())
+        if size > SMALL:
+            return self.copied(tensor) if reads > _MOST_READS else tensor
+        if size * reads > _MOST_UNROLLED_READS:
+            tensor = self.copied(tensor)
+        return tensor if isinstance(tensor, Registers) else self.small(tensor.shape, tensor.elements(), tensor.dtype)
 
     def allocate(self, shape: Shape, dtype: np.dtype) -> Buffer:
         return Buffer(self.code, shape, dtype, self._scratch.allocate(math.prod(shape), dtype))

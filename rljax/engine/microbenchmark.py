@@ -20,6 +20,7 @@ from rljax.base.progress import Phase
 from rljax.base.sizes import format_bytes
 from rljax.base.trees import Arrays, from_named_arrays, named_arrays, section
 from rljax.compiler import device
+from rljax.compiler.cpu import wait_for_compiler
 from rljax.compiler.xla.loops import repeat
 from rljax.engine.execute.phases import compile_all, workers
 from rljax.engine.execute.stages import Inputs, Stages
@@ -151,6 +152,7 @@ class _Batch:
                 f"a batch of {design.num_runs:,} needs {format_bytes(2 * needed)}, which is not free; use a smaller one"
             )
         compile_all([workload], pool, lambda: None, False)
+        wait_for_compiler()
         self.compile_seconds = time.perf_counter() - began
         self._pool, self._lanes, self._tick = pool, design.agents[0].parallel_envs or 1, 0
         blocks = -(-design.num_runs // math.prod(workload.shape))

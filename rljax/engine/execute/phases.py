@@ -10,6 +10,7 @@ import jax
 
 from rljax.base.machine import cores
 from rljax.base.progress import Phase
+from rljax.compiler.cpu import wait_for_compiler
 from rljax.engine.exact import online
 from rljax.engine.exact.answers import Answers
 from rljax.engine.execute.fitting import Plan
@@ -55,11 +56,14 @@ def trained(
         _solve(needed, pool, hosts, show)
         with Phase("solving without a discount", show=show) as phase:
             best = [online.best_by_config(group, phase.advance) for group in groups if design.options.online_regret]
-        solved = time.perf_counter()
+        solving = time.perf_counter() - compiled
+        with Phase("compiling", show=show):
+            wait_for_compiler()
+        ready = time.perf_counter()
         training.run(pool, conduct.checkpoint_every, show, conduct.callback)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the compiler
-    seconds = compiled - plan.began, solved - compiled, time.perf_counter() - solved
+    seconds = ready - plan.began - solving, solving, time.perf_counter() - ready
     provenance = description.provenance(design, groups, *seconds)
     arrays = training.outputs.arrays | description.moves_of_grids(design)
     if best:
@@ -73,6 +77,7 @@ def trained(
 def compile_all(
     workloads: list[Workload], pool: ThreadPoolExecutor, check: Callable[[], None], show: bool, draws: bool = False
 ) -> None:
+    """LLVM may still be at work on the kernels afterwards, so that something else can be done meanwhile."""
     while workloads:
         futures = [future for workload in workloads for future in workload.compile(pool)]
         with Phase("compiling", len(futures), show) as phase:

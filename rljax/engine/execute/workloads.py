@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from typing import Any
 
 import jax
@@ -11,7 +11,6 @@ import numpy as np
 from rljax.base.errors import UsageError
 from rljax.base.trees import Arrays, byte_size
 from rljax.compiler import device
-from rljax.compiler.cpu import wait_for_compiler
 from rljax.compiler.kernels import PLATFORMS
 from rljax.compiler.program import Unsupported
 from rljax.compiler.reducing import MATRICES
@@ -123,7 +122,7 @@ class Workload:
     def solve(self, answers: Answers, progress: Callable[[int], None]) -> None:
         self._answers = Stack(answers.of(self.group, progress)) if self.exact else None
 
-    def compile(self, pool: Executor) -> list[Any]:
+    def compile(self, pool: Executor) -> list[Future[None]]:
         """Start compiling, and return the futures."""
         if self.why_xla is None and device.on_gpu() and not self._programs:
             self._check_card()
@@ -135,7 +134,6 @@ class Workload:
     def _compile(self, name: str, prepared: Callable[[], programs.Program]) -> None:
         try:
             self._programs[name] = prepared()
-            wait_for_compiler()
         except jax.errors.JaxRuntimeError as error:
             # A TPU pads arrays to tiles of 8 x 128, and finds out while compiling that they do not fit.
             if "RESOURCE_EXHAUSTED" not in str(error):

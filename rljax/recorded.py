@@ -72,7 +72,7 @@ def _steps(episode: Episode, number: int, spec: Spec, on_policy: bool) -> tuple[
             raise UsageError(f"the {kind} of episode {number} must be whole numbers from 0 to {limit - 1}")
     if not np.isfinite(rewards).all():
         raise UsageError(f"the rewards of episode {number} must be finite")
-    states, actions = states.astype(np.int32), np.append(actions, 0).astype(np.int32)
+    states, actions = states.astype(np.int32), np.concatenate([actions, [0]]).astype(np.int32)
     if spec.legal is not None and not np.asarray(spec.legal)[states[:-1], actions[:length]].all():
         raise UsageError(f"episode {number} takes an action that its state does not have")
     last = np.arange(length) == length - 1

@@ -20,7 +20,7 @@ def depths(indices: np.ndarray, indptr: np.ndarray, sources: np.ndarray) -> np.n
     """The fewest edges from the `sources` to each node of a graph."""
     parents = breadth_first(indices, indptr, sources)[1]
     root = len(parents)
-    above = np.append(np.where(parents < 0, root, parents), root)
+    above = np.concatenate([np.where(parents < 0, root, parents), [root]])
     depth = (above != root).astype(np.int32)
     while above.min() < root:  # each pass doubles the stretch that has been counted
         depth, above = depth + depth[above], above[above]

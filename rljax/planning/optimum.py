@@ -129,7 +129,9 @@ def _with_stop(mdps: SparseMDPs, states: np.ndarray) -> SparseMDPs:
     counts = np.pad(np.diff(mdps.onward.indptr).reshape(mdps.leak.shape), ((0, 0), (0, 1)))
     return replace(
         mdps,
-        onward=matrix(mdps.onward.data, mdps.onward.indices, np.append(0, np.cumsum(counts)), len(states)),
+        onward=matrix(
+            mdps.onward.data, mdps.onward.indices, np.cumulative_sum(counts, include_initial=True), len(states)
+        ),
         leak=np.column_stack([mdps.leak, np.ones(len(states))]),
         reward=np.column_stack([mdps.reward, np.where(states, 0, -np.inf)]),
     )

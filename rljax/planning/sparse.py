@@ -154,6 +154,6 @@ def breadth_first(indices: np.ndarray, indptr: np.ndarray, sources: np.ndarray) 
     """The nodes that `sources` lead to, in order, and each node's parent. That of a source is one past the last."""
     root, edges = len(indptr) - 1, len(indices) + len(sources)
     indices = np.concatenate([indices, sources], dtype=np.int32)
-    graph = matrix(np.ones(edges), indices, np.append(indptr, edges), root + 1)
+    graph = matrix(np.ones(edges), indices, np.concatenate([indptr, [edges]]), root + 1)
     order, parents = csgraph.breadth_first_order(graph, root)
     return order[1:], parents[:-1]

@@ -65,7 +65,7 @@ def _stored_options(stored: Mapping[str, Any], design: Design) -> Any:
     for agent in {agent.parallel_envs or 1: agent for agent in design.agents}.values():
         budget, lanes = design.budget(design.envs[0], agent), agent.parallel_envs or 1
         assert isinstance(budget, StepBudget)
-        if np.append(0, budget.edges)[-1 - windows_in_a_tenth(budget.points)] * lanes < stored["steps"]:
+        if np.concatenate([[0], budget.edges])[-1 - windows_in_a_tenth(budget.points)] * lanes < stored["steps"]:
             raise NotTheSame(
                 f"it has {stored['steps']:,} steps, and the score needs a last tenth that comes after them; give an "
                 "eighth more steps or over"

@@ -91,7 +91,7 @@ def _in_new_windows(totals: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.
     """`[runs, windows, sums]`. A window that a new edge cuts is shared out in proportion, in whole episodes."""
     new = np.minimum(new, old[-1])
     cut = np.minimum(np.searchsorted(old, new, "right"), len(old) - 1)
-    firsts = np.append(0, old)[cut]
+    firsts = np.concatenate([[0], old])[cut]
     of_steps = ((new - firsts) / (old[cut] - firsts))[:, None]
     episodes = totals[:, cut, FIRST_SUMS.index("episodes"), None]
     of_episodes = np.round(of_steps * episodes) / np.maximum(episodes, 1)

@@ -3,6 +3,7 @@
 import json
 import sys
 import textwrap
+import types
 
 import jax
 import jax.numpy as jnp
@@ -53,6 +54,17 @@ def test_classes_in_a_toml_file_are_found_beside_it_and_never_imported_by_show(o
     del sys.modules[own]
     (tmp_path / "imported").unlink()
     assert "Halved" in run_cli("show", "code/out")[1] and not (tmp_path / "imported").exists()
+
+
+@pytest.mark.parametrize("through", ["{own}_scale", "{own}_between"])
+def test_two_files_never_share_a_neighbour_that_has_one_name(own, through, tmp_path, run_cli):
+    (tmp_path / "copy").mkdir()
+    (tmp_path / "copy/other.py").write_text(textwrap.dedent(OWN.format(neighbour=through.format(own=own))))
+    (tmp_path / f"copy/{own}_between.py").write_text(f"from {own}_scale import SCALE")
+    (tmp_path / f"copy/{own}_scale.py").write_text("SCALE = 0.0")
+    both = "--agent", f"code/{own}.py:Halved", "--agent", "copy/other.py:Halved"
+    status, _, said = run_cli("sweep", "--env", "windy", *both)
+    assert status == 2 and f"code/{own}_scale.py has that name too" in said
 
 
 def test_a_module_is_found_from_the_working_folder(own, run_cli, monkeypatch):
@@ -133,3 +145,13 @@ def test_throughput_counts_what_it_does_and_waits_for_a_late_start(monkeypatch):
     monkeypatch.setattr(microbenchmark._Batch, "side", checked_side)
     rates = rljax.throughput(Late(), "windy", [3], seconds=0.001)
     assert batches == [True, True] and (rates["warm_up"] >= 40_000).all()
+
+
+def test_one_slow_call_does_not_cut_a_timing_short(monkeypatch):
+    from rljax.base import timing
+    from rljax.engine import microbenchmark
+
+    batch, clock = object.__new__(microbenchmark._Batch), iter([5.0, 0.01, 0.01, 0.1])
+    batch.workload, batch._lanes = types.SimpleNamespace(group=types.SimpleNamespace(num_runs=1)), 1
+    monkeypatch.setattr(timing, "seconds", lambda call: next(clock, 0.1))
+    assert batch.side(0.1, 1).work >= 10 * 1024

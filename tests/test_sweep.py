@@ -261,3 +261,9 @@ assert all(jax.config.values[name] == value for name, value in before.items())
 jax.config.update("jax_num_cpu_devices", 3)  # refused once a backend has started
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_an_episode_on_the_edge_of_two_windows_counts_where_curve_x_says():
+    coarse, fine = (rljax.sweep("windy", "sarsa", episodes=53, points=points) for points in (30, 60))
+    windows = np.split(fine.curves["length"][0], coarse.curve_x[:-1])
+    np.testing.assert_allclose(coarse.curves["length"][0], [each.mean() for each in windows], rtol=1e-6)

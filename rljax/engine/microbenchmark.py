@@ -186,7 +186,8 @@ class _Batch:
 
     def side(self, seconds: float, repeats: int) -> timing.Side:
         segments = 1
-        while (took := timing.seconds(lambda: self._advance(segments))) < seconds / 2:  # noqa: B023
+        # The better of two tries: one slow call would pass for enough work, and the rate would be that of calling.
+        while (took := min(timing.seconds(lambda: self._advance(segments)) for _ in range(2))) < seconds / 2:  # noqa: B023
             segments = math.ceil(segments * min(30, seconds / took))
         work = self.workload.group.num_runs * segments * loop.SEGMENT * self._lanes
         return timing.Side(lambda: self._advance(segments), work, repeats)

@@ -85,8 +85,9 @@ class Comparison:
         scale = (
             "the worst of these runs scores 0 and the best 1" if self._is_relative else "the given bounds score 0 and 1"
         )
+        size = f"{worlds:,} world{'s' * (worlds != 1)} x {seeds:,} seed{'s' * (seeds != 1)}"
         return "\n".join([
-            wrapped(f"{worlds:,} worlds x {seeds:,} seeds, by {label(self.metric.text)}. In each world, {scale}."),
+            wrapped(f"{size}, by {label(self.metric.text)}. In each world, {scale}."),
             drawn(columns),
             *[f"... and {len(self.labels) - len(rows):,} more"] * (len(self.labels) > len(rows)),
             "",

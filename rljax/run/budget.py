@@ -34,7 +34,7 @@ class EpisodeBudget(struct.PyTreeNode):
 
     def window(self, episode: jax.Array) -> jax.Array:
         """The window that an episode, counted from 0, belongs to; `points` for one past the budget."""
-        window = ((episode + 0.5) * (self.points / jnp.float32(self.episodes))).astype(jnp.int32)
+        window = _window_of(episode, self.points, jnp.float32(self.episodes))
         return jnp.where(episode < self.episodes, jnp.minimum(window, self.points - 1), self.points)
 
     def why_unmet(self, finished: int) -> str:
@@ -72,5 +72,14 @@ def window_edges(steps: int, lanes: int, points: int) -> np.ndarray:
 
 def window_ends(steps: int | None, episodes: int | None, points: int) -> np.ndarray:
     """The steps, or else the episodes, that are done at the end of each window."""
-    ends = np.arange(1, points + 1) * (steps or episodes or 0)
-    return ends // points if steps else -((points - 2 * ends) // (2 * points))
+    next_windows = np.arange(1, points + 1)
+    ends = next_windows * (steps or episodes or 0) // points
+    if episodes:  # a window ends at the first episode that is placed in a later one
+        near = np.float32(ends[:-1, None] + np.arange(-1, 2))
+        ends[:-1] += (_window_of(near, points, np.float32(episodes)) < next_windows[:-1, None]).sum(axis=1) - 1
+    return ends
+
+
+def _window_of(episode: Any, points: int, episodes: Any) -> Any:
+    """By the episode's middle. JAX and NumPy both work in float32, so they agree on one that lies on an edge."""
+    return ((episode + 0.5) * (points / episodes)).astype(np.int32)

@@ -29,7 +29,7 @@ def active(
     >>> rljax.tiles.active([0.3], 0, 1, tilings=2, tiles=2).tolist()
     [0, 4]
     """
-    if not all(isinstance(end, jax.core.Tracer) or np.isfinite(end).all() for end in (low, high)):
+    if not all(isinstance(end, jax.core.Tracer) or np.isfinite(np.asarray(end)).all() for end in (low, high)):
         raise UsageError("tiles need finite bounds; give the range in which the points mostly lie")
     low, high = jnp.asarray(low, jnp.float32), jnp.asarray(high, jnp.float32)
     point, slices = jnp.asarray(point, jnp.float32).ravel(), tilings * tiles

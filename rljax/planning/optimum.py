@@ -127,11 +127,10 @@ def _chains(mdps: SparseMDPs, policy: np.ndarray) -> SparseMDPs:
 def _with_stop(mdps: SparseMDPs, states: np.ndarray) -> SparseMDPs:
     """With one more action, which the flagged `states` have: to end with nothing."""
     counts = np.pad(np.diff(mdps.onward.indptr).reshape(mdps.leak.shape), ((0, 0), (0, 1)))
+    row_starts = np.cumulative_sum(counts.ravel(), include_initial=True)
     return replace(
         mdps,
-        onward=matrix(
-            mdps.onward.data, mdps.onward.indices, np.cumulative_sum(counts, include_initial=True), len(states)
-        ),
+        onward=matrix(mdps.onward.data, mdps.onward.indices, row_starts, len(states)),
         leak=np.column_stack([mdps.leak, np.ones(len(states))]),
         reward=np.column_stack([mdps.reward, np.where(states, 0, -np.inf)]),
     )

@@ -1,8 +1,11 @@
 """What every environment and every agent must do."""
 
+import functools
+
 import chex
 import jax
 import numpy as np
+import optax
 import pytest
 
 import rljax
@@ -16,10 +19,17 @@ from rljax.settings import configure
 STEPS = 12
 SMALL_DQN = {"hidden": (12,), "batch_size": 4, "capacity": 997, "num_envs": 2, "warmup": 2, "train_every": 2}
 SMALL_ROLLOUTS = {"hidden": (12,), "num_envs": 2, "rollout": 3, "epochs": 1, "minibatches": 2}
+_DAMPED_ADAM = functools.partial(optax.adam, eps=1e-4)
 
 
 def make_agent(name):
     return agents.make(name, **(SMALL_DQN if name == "dqn" else SMALL_ROLLOUTS if name in ("ppo", "pqn") else {}))
+
+
+def steady_agent(name):
+    """The gradient for an action that a tiny batch lacks is only rounding, which Adam's own eps would make a step."""
+    agent = make_agent(name)
+    return agent.replace(optimizer=_DAMPED_ADAM) if name == "ppo" else agent
 
 
 def stacked(*trees):
@@ -42,7 +52,7 @@ def other_values(subject):
 
 CASES = [pytest.param(play, envs.make, name, id=name) for name in envs.BUILT_IN]
 CASES += [
-    pytest.param(learn, make_agent, name, id=name, marks=[pytest.mark.slow] * (name not in ("sarsa", "td", "ppo")))
+    pytest.param(learn, steady_agent, name, id=name, marks=[pytest.mark.slow] * (name not in ("sarsa", "td", "ppo")))
     for name in agents.BUILT_IN
 ]
 

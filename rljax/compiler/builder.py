@@ -12,6 +12,8 @@ import numpy as np
 
 BOOL, INDEX, WIDE = np.dtype(bool), np.dtype(np.uint32), np.dtype(np.uint64)
 _FLOATS = {4: "float", 8: "double"}
+ROW_LOOP = "!999999"
+"""Marks a loop along a short row, which could be one vector. Each back end defines what follows from that."""
 _INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul"}
 
 
@@ -286,19 +288,19 @@ class Builder:
         self.emit(f"br label %end{number}\nend{number}:")
 
     @contextlib.contextmanager
-    def loop(self) -> Iterator[Any]:
+    def loop(self, is_row: bool = False) -> Iterator[Any]:
         """Gives a function to call once, with the flag that says whether to take the rest of the turn."""
         number = next(self._numbers)
         self.emit(f"br label %test{number}\ntest{number}:")
         self.loops_begun += 1
         with self._scope():
             yield lambda flag: self.emit(f"br {flag.typed}, label %body{number}, label %end{number}\nbody{number}:")
-        self.emit(f"br label %test{number}\nend{number}:")
+        self.emit(f"br label %test{number}{f', !llvm.loop {ROW_LOOP}' * is_row}\nend{number}:")
 
     @contextlib.contextmanager
-    def count(self, times: int, dtype: np.dtype = INDEX) -> Iterator[Value]:
+    def count(self, times: int, dtype: np.dtype = INDEX, is_row: bool = False) -> Iterator[Value]:
         counter = self.variable(self.constant(0, dtype))
-        with self.loop() as go_on_if:
+        with self.loop(is_row) as go_on_if:
             number = counter.get()
             go_on_if(number < times)
             counter.set(self.binary("add nuw nsw", number, 1))

@@ -15,6 +15,7 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from rljax.base.machine import cores
 from rljax.compiler import llvm
+from rljax.compiler.builder import ROW_LOOP
 from rljax.compiler.cache import cached
 from rljax.compiler.program import Unsupported
 from rljax.compiler.source import FLUSH_TO_ZERO, Source
@@ -78,7 +79,9 @@ done:
 {restore}
 ret void
 }}
-attributes #0 = {{ {FLUSH_TO_ZERO} "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}"""
+attributes #0 = {{ {FLUSH_TO_ZERO} "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}
+; Unrolled, a row would be vectorised across the rows instead, with many shuffles.
+{ROW_LOOP} = distinct !{{{ROW_LOOP}, !{{!"llvm.loop.unroll.disable"}}}}"""
     return "\n".join([source.text, declarations, entry])
 
 

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from rljax.compiler import llvm
+from rljax.compiler.builder import ROW_LOOP
 from rljax.compiler.source import FLUSH_TO_ZERO, Source
 
 _OLDEST_CARD = "sm_75"  # the driver translates PTX for any later one
@@ -38,7 +39,8 @@ br label %done
 done:
 ret void
 }}
-attributes #0 = {{ {FLUSH_TO_ZERO} }}"""
+attributes #0 = {{ {FLUSH_TO_ZERO} }}
+{ROW_LOOP} = distinct !{{{ROW_LOOP}}}"""
     machine = llvm.binding().Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(_OLDEST_CARD, opt=2)
     return machine.emit_assembly(llvm.optimised("\n".join([source.text, declarations, entry]), machine))
 

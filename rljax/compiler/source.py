@@ -20,7 +20,7 @@ class Source:
     """`@runs(first, last, scratch, *arguments, *constants, *results)` does `width` runs, from `first` on.
 
     Lanes past run `last` repeat it, and their results are dropped. Only `scratch` and the results are written.
-    The back end defines its attributes, `#0`.
+    The back end defines its attributes, `#0`, and `ROW_LOOP`.
     """
 
     text: str

@@ -189,7 +189,11 @@ def _widened(index: Value) -> Value:
 
 
 @contextlib.contextmanager
-def every_index(code: Builder, shape: Shape) -> Iterator[Index]:
-    """What is written inside is done for each index in turn."""
+def every_index(code: Builder, shape: Shape, by_rows: bool = False) -> Iterator[Index]:
+    """What is written inside is done for each index in turn; `by_rows`, with a short last axis as one vector."""
+    row_axis = len(shape) - 1 if by_rows and len(shape) > 1 and shape[-1] in (4, 8, 16) else None
     with contextlib.ExitStack() as loops:
-        yield tuple(0 if size == 1 else loops.enter_context(code.count(size)) for size in shape)
+        yield tuple(
+            0 if size == 1 else loops.enter_context(code.count(size, is_row=axis == row_axis))
+            for axis, size in enumerate(shape)
+        )

@@ -114,7 +114,7 @@ class Translator:
         with self.code.each_lane():
             if isinstance(source, Registers) and len(pairs) == 1:
                 return target.write((0,) * len(target.shape), source.shape, source.values)
-            with every_index(self.code, target.shape) as index:
+            with every_index(self.code, target.shape, by_rows=True) as index:
                 for each, value in zip(pairs, [source.at(index) for source in pairs.values()], strict=True):
                     each.write(index, (1,) * len(index), [value])
 

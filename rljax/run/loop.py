@@ -149,14 +149,15 @@ def experience(
         following, noted_fresh = when(t.ended, begin, going_on) if env.resets_slowly else begin(None)
         following = following if env.resets_slowly else select(t.ended, following, going_on[0])
         highest = Highest(jnp.maximum(noted, noted_fresh), checks.noted_action(env.spec, episode.obs, chosen))
+        early_reward = jnp.where(t.ended, 0, reward)
         seen = {
             "returns": jnp.where(t.ended, after.reward, 0),
             "episodes": t.ended,
             "lengths": jnp.where(t.ended, after.length, 0),
             "rewards": reward,
             "discounted": episode.weight * reward,
-            "gained_early": (reward > 0) & ~t.ended,
-            "lost_early": (reward < 0) & ~t.ended,
+            "gained_early": early_reward > 0,
+            "lost_early": early_reward < 0,
             "terminations": terminated,
         }
         return following, t, highest, seen

@@ -61,7 +61,7 @@ def check_pair(env: Env, agent: Agent) -> None:
         raise UsageError(f"{learner} needs discrete actions, and those of {world} are continuous; use ppo{own}")
     if agent.tabular and spec.num_states is None:
         raise UsageError(f"{learner} is tabular and {world} has no numbered states; use dqn, or a finite environment")
-    agent.check(env.spec)
+    agent.check(spec)
 
 
 def _whole_run(

@@ -29,7 +29,7 @@ def run(report):
         for world in [world for world in WORLDS if world != "acrobot" or not agent.tabular]:
             for runs, steps in SIZES["network" if agent.has_network else "kernel"].items():
                 interfaces(report, name, world, runs, steps)
-    updates.run(report, RUNS)
+    updates.run(report)
     with tempfile.TemporaryDirectory() as folder:
         for runs in RUNS:
             surroundings(report, runs, Path(folder, str(runs)))

@@ -61,7 +61,7 @@ def test_elementary_functions_are_within_a_few_last_bits(dtype):
         wide = x.astype(np.longdouble)
         expected = [*(getattr(np, name)(wide) for name in names), wide**y, 1 / (1 + np.exp(-wide))]
         for name, ours, exact in zip([*names, "power", "sigmoid"], found, expected, strict=True):
-            bits = 1000 if (name, dtype) == ("power", np.float64) else 100 if name == "exp2" else 3  # JAX 0.10's
+            bits = 1000 if (name, dtype) == ("power", np.float64) else 100 if name == "exp2" else 3  # JAX 0.11's
             limits = np.finfo(dtype)
             assert_allclose(ours, exact.astype(dtype), rtol=bits * limits.eps, atol=limits.tiny, err_msg=name)
 
